@@ -3,6 +3,7 @@
 The runs `big/a@1` and `big/b@1` share their cases, and each has that many results. One slot in 50 failed once
 before it was answered, and one in 1,000 is a dead letter. The last few results are the only ones that are
 truncated or come from a fallback, and none is refused: those are the worst cases for a filter.
+With repetitions, about a third of the cases have both right and wrong answers, and so need a vote.
 Commands read the ledger when they are run in FOLDER.
 """
 
@@ -10,8 +11,6 @@ import argparse
 import os
 import time
 from pathlib import Path
-
-from sqlalchemy import text
 
 from evalfleet.connect import ledger_on
 from evalfleet.local import open_servers
@@ -35,21 +34,21 @@ CASES = """
         'few more, and writes the difference in a notebook. By the evening the notebook is full. How many melons ',
         'are in the crate when it returns?') question"""
 
-# Ids rise with time, as a worker's do.
+# Slot i is for case n. Ids rise with time, as a worker's do.
 SLOTS = f"""
     CREATE TEMPORARY TABLE made ON COMMIT DROP AS
     SELECT n, slot, dead, retried, correct, finish, fallback, served, latency_ms,
            (lpad(to_hex(slot), 16, '0') || left(md5('a' || slot), 16))::uuid AS answer_id,
            (lpad(to_hex(slot), 16, '0') || left(md5('f' || slot), 16))::uuid AS failure_id,
            format('[["%s","%s",%s]]', served, served, fallback::text) AS evidence,
-           CASE WHEN correct THEN n % 997 ELSE n % 997 + 1 END::text AS answer,
-           now() - interval '2 hours' + (n + sin(n * 20.0 / :size) * :size / 60) / :size * interval '1 hour' AS at
-    FROM generate_series(1, :size) n, LATERAL (
-        SELECT CAST(:run AS bigint) * {PER_RUN} + n::bigint * {PER_CASE} + 1 AS slot,
-               n % 1000 = 500 AND n / 1000 < :gaps AS dead, n % 50 = 0 AS retried,
-               abs(hashint4(n) % 100) + abs(hashint4(n + :run * 7) % 10) < 88 + 2 * :run - n % 6 * 4 AS correct,
-               CASE WHEN n > :size - {RARE} THEN 'truncated' ELSE 'answered' END AS finish,
-               n BETWEEN :size - 2 * {RARE} + 1 AND :size - {RARE} AS fallback,
+           CASE WHEN correct THEN n % 997 ELSE n % 997 + 1 + abs(hashint4(-i) % 3) END::text AS answer,
+           now() - interval '2 hours' + (i + sin(i * 20.0 / :size) * :size / 60) / :size * interval '1 hour' AS at
+    FROM generate_series(1, :size) i, CAST((i - 1) / :repetitions + 1 AS int) n, LATERAL (
+        SELECT CAST(:run AS bigint) * {PER_RUN} + n::bigint * {PER_CASE} + (i - 1) % :repetitions + 1 AS slot,
+               i % 1000 = 500 AND i / 1000 < :gaps AS dead, i % 50 = 0 AS retried,
+               abs(hashint4(n) % 100) + abs(hashint4(i + :run * 7) % 50) < 108 + 2 * :run - n % 6 * 4 AS correct,
+               CASE WHEN i > :size - {RARE} THEN 'truncated' ELSE 'answered' END AS finish,
+               i BETWEEN :size - 2 * {RARE} + 1 AND :size - {RARE} AS fallback,
                (600 * exp(random() + random() + random()))::int AS latency_ms
     ) kind, LATERAL (SELECT CASE WHEN fallback THEN 'spare-1' ELSE :model END AS served) who"""
 
@@ -96,34 +95,35 @@ ROWS = (
 )
 
 
-def fill(ledger, results=1_000_000, labels="ab"):
-    """The ids of the new runs. The ledger must be empty, and its role a superuser, as a local one's is."""
+def fill(ledger, results=1_000_000, labels="ab", repetitions=1):
+    """The ids of the new runs. The ledger's role must be a superuser, as a local one's is."""
     gaps = results // 1000
-    size = results + gaps
+    size = (results + gaps) // repetitions
     with ledger.transaction() as tx:
         new = "INSERT INTO case_sets VALUES (DEFAULT, :digest, :digest, :size, :size * 240) RETURNING id"
-        cases = tx.scalar(text(new), {"digest": digest(size), "size": size})
-        tx.execute(text(CASES), {"cases": cases, "size": size})
+        cases = tx.value(new, digest=digest(size), size=size)
+        tx.rows(CASES, cases=cases, size=size)
     run_ids = []
     for label in labels:
         route = Route(
             api="openai-chat", model=f"model-{label}", provider="lab", base_url="http://127.0.0.1:9/v1"
         )
-        plan = Plan(eval="big", label=label, route=route, graders=(GRADER,))
+        plan = Plan(eval="big", label=label, route=route, graders=(GRADER,), repetitions=repetitions)
         with ledger.transaction() as tx:
             # Checking each foreign key would take most of the time. `evalfleet audit big` checks the rows.
-            tx.execute(text("SET LOCAL session_replication_role = replica"))
+            tx.rows("SET LOCAL session_replication_role = replica")
             run = lifecycle.create(
                 tx, plan, CaseSet(cases, digest(size), digest(size), size), lifecycle.Standing()
             )
+            params = {"run": run, "size": size * repetitions, "repetitions": repetitions, "gaps": gaps}
             for statement in (SLOTS, *ROWS):
-                tx.execute(text(statement), {"run": run, "size": size, "gaps": gaps, "model": route.model})
+                tx.rows(statement, **params, model=route.model)
         run_ids.append(run)
     ledger.rows("VACUUM ANALYZE")  # As autovacuum would have, in the hour that such a run takes.
     return run_ids
 
 
-def fill_folder(folder, results, labels="ab"):
+def fill_folder(folder, results, labels="ab", repetitions=1):
     for name in ("EVALFLEET_DATABASE_URL", "EVALFLEET_BROKER_URL"):
         os.environ.pop(name, None)  # Never a real ledger.
     Path(folder).mkdir(parents=True, exist_ok=True)
@@ -131,7 +131,7 @@ def fill_folder(folder, results, labels="ab"):
     with open_servers(broker=False) as servers, ledger_on(servers) as ledger:
         if ledger.value("SELECT count(*) FROM runs"):
             raise SystemExit(f"{folder} has runs already. Name a new folder.")
-        return fill(ledger, results, labels)
+        return fill(ledger, results, labels, repetitions)
 
 
 if __name__ == "__main__":
@@ -139,7 +139,8 @@ if __name__ == "__main__":
     parser.add_argument("folder")
     parser.add_argument("--results", type=int, default=1_000_000, help="of each run")
     parser.add_argument("--labels", default="ab", help="a letter for each run")
+    parser.add_argument("--repetitions", type=int, default=1)
     options = parser.parse_args()
     began = time.perf_counter()
-    fill_folder(options.folder, options.results, options.labels)
+    fill_folder(options.folder, options.results, options.labels, options.repetitions)
     print(f"Filled in {time.perf_counter() - began:.0f} s.")

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, text
-
 from evalfleet_ledger.case_sets import CaseSet
 from evalfleet_ledger.compatibility import Basis
+from evalfleet_ledger.database import Transaction
 from evalfleet_ledger.lifecycle import EVERY_SLOT
 from evalfleet_ledger.outcomes import Reason
 from evalfleet_ledger.plan import Plan
@@ -59,39 +58,34 @@ class Amount(NamedTuple):
     oldest: datetime | None
 
 
-def kinds(tx: Connection, run: Run, window: Window) -> dict[Kind, Amount]:
+def kinds(tx: Transaction, run: Run, window: Window) -> dict[Kind, Amount]:
     # Counted apart, or the look-ups of the second would keep Postgres from reading the first in parallel.
     counts = " UNION ALL ".join(
         f"SELECT {_KIND}, count(*) AS n, min(began_at) AS oldest FROM ({outputs}) o GROUP BY 1, 2, 3"
         for outputs in (_RESULTS, _UNGRADED)
     )
-    rows = tx.execute(
-        text(
-            f"SELECT evidence, was_assumed, in_window, sum(n)::bigint, min(oldest) FROM ({counts}) c GROUP BY 1, 2, 3"
-        ),
-        _params(run, window),
+    rows = tx.rows(
+        f"SELECT evidence, was_assumed, in_window, sum(n)::bigint, min(oldest) FROM ({counts}) c GROUP BY 1, 2, 3",
+        **_params(run, window),
     )
     return {Kind(*row[:3]): Amount(*row[3:]) for row in rows}
 
 
-def begin(tx: Connection) -> None:
-    tx.execute(
-        text("""
+def begin(tx: Transaction) -> None:
+    tx.rows("""
             DROP TABLE IF EXISTS pg_temp.offers;
             CREATE TEMPORARY TABLE offers (
                 slot bigint NOT NULL, basis text, reason text, detail text, attempt_id uuid, attempt_slot_id bigint,
                 finish text, evidence text, began_at timestamptz, scores float8[], no_answer bool[]
             ) ON COMMIT DROP""")
-    )
 
 
-def _joined(tx: Connection, statement: str, params: dict[str, Any]) -> list[Any]:
+def _joined(tx: Transaction, statement: str, params: dict[str, Any]) -> list[Any]:
     # New rows have no statistics yet, and a nested loop over two whole runs would never end.
-    tx.execute(text("SET LOCAL enable_nestloop = off"))
-    result = tx.execute(text(statement), params)
-    rows = result.all() if result.returns_rows else ()
-    tx.execute(text("RESET enable_nestloop"))
-    return list(rows)
+    tx.rows("SET LOCAL enable_nestloop = off")
+    rows = tx.rows(statement, **params)
+    tx.rows("RESET enable_nestloop")
+    return rows
 
 
 _NEW_SLOT = f"p.new_no::bigint * {PER_CASE} + o.slot_id % {PER_CASE}"
@@ -102,7 +96,7 @@ _STILL_WANTED = (
 
 
 def offer(
-    tx: Connection, source: Run, plan: Plan, cases: CaseSet, window: Window, bases: Mapping[Kind, Basis]
+    tx: Transaction, source: Run, plan: Plan, cases: CaseSet, window: Window, bases: Mapping[Kind, Basis]
 ) -> dict[Kind, int]:
     """Offer `source`'s outputs of these kinds for the slots that have no offer yet. Returns how many of each."""
     listed = list(bases)
@@ -139,7 +133,7 @@ def offer(
     return {listed[n - 1]: count for n, count in rows}
 
 
-def keep_gaps(tx: Connection, source: Run, plan: Plan, cases: CaseSet) -> int:
+def keep_gaps(tx: Transaction, source: Run, plan: Plan, cases: CaseSet) -> int:
     """Offer the slots that `source` has no output for as dead letters, so that the new run does not call them."""
     [(count,)] = _joined(
         tx,
@@ -157,12 +151,12 @@ def keep_gaps(tx: Connection, source: Run, plan: Plan, cases: CaseSet) -> int:
     return int(count)
 
 
-def count_ungraded(tx: Connection) -> int:
+def count_ungraded(tx: Transaction) -> int:
     """Offers whose grades no longer apply, or were never complete."""
-    return int(tx.scalar(text("SELECT count(*) FROM offers WHERE attempt_id IS NOT NULL AND scores IS NULL")))
+    return int(tx.value("SELECT count(*) FROM offers WHERE attempt_id IS NOT NULL AND scores IS NULL"))
 
 
-def count_unjudged(tx: Connection, grader_digest: str, cases: CaseSet, resumed: Run | None) -> int:
+def count_unjudged(tx: Transaction, grader_digest: str, cases: CaseSet, resumed: Run | None) -> int:
     """Stored outputs that this grader has yet to grade: a resumed run's, or else the offers."""
     outputs = "SELECT slot, attempt_id FROM offers WHERE attempt_id IS NOT NULL AND scores IS NULL"
     if resumed:
@@ -181,31 +175,32 @@ def count_unjudged(tx: Connection, grader_digest: str, cases: CaseSet, resumed: 
     return int(count)
 
 
-def has_grades(tx: Connection, run: Run, grader_digest: str) -> bool:
-    found = tx.scalar(
-        text("""
+def has_grades(tx: Transaction, run: Run, grader_digest: str) -> bool:
+    found = tx.value(
+        """
             SELECT EXISTS (SELECT FROM slots s JOIN grades g USING (attempt_id)
-                WHERE s.id BETWEEN :first AND :last AND g.grader_digest = :grader AND g.score IS NOT NULL)"""),
-        run_range(run.id) | {"grader": grader_digest},
+                WHERE s.id BETWEEN :first AND :last AND g.grader_digest = :grader AND g.score IS NOT NULL)""",
+        **run_range(run.id),
+        grader=grader_digest,
     )
     return bool(found)
 
 
-def children_usd(tx: Connection, run: Run) -> float | None:
+def children_usd(tx: Transaction, run: Run) -> float | None:
     """What an agent's children cost for one slot, over a sample. None if a price is unknown."""
-    unpriced, mean = tx.execute(
-        text("""
+    unpriced, mean = tx.rows(
+        """
             SELECT bool_or(role = 'child' AND cost_usd IS NULL),
                    coalesce(sum(cost_usd) FILTER (WHERE role = 'child') / count(DISTINCT slot_id), 0)
             FROM (SELECT slot_id, role, cost_usd FROM requests
                   WHERE slot_id BETWEEN :first AND :last AND role <> 'judge' AND input_tokens IS NOT NULL
-                  ORDER BY slot_id LIMIT 2000) AS sample"""),
-        run_range(run.id),
-    ).one()
+                  ORDER BY slot_id LIMIT 2000) AS sample""",
+        **run_range(run.id),
+    )[0]
     return None if unpriced else float(mean)
 
 
-def shared_inputs(tx: Connection, source: Run, cases: CaseSet) -> tuple[int, int]:
+def shared_inputs(tx: Transaction, source: Run, cases: CaseSet) -> tuple[int, int]:
     """How many of today's cases the earlier run had too, and how many of those with another target or row."""
     [(shared, differing)] = _joined(
         tx,
@@ -215,7 +210,7 @@ def shared_inputs(tx: Connection, source: Run, cases: CaseSet) -> tuple[int, int
     return shared, differing
 
 
-def accept(tx: Connection, run_id: int, cases: int, repetitions: int) -> None:
+def accept(tx: Transaction, run_id: int, cases: int, repetitions: int) -> None:
     """Make this new run's slots, with the offers in them. One whose grades still apply is a result at once."""
     params = run_range(run_id) | {"run": run_id, "cases": cases, "reps": repetitions}
     for statement in (

@@ -3,10 +3,9 @@
 import json
 from collections.abc import Collection, Iterable
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, text
-
+from evalfleet_ledger.database import Transaction
 from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.places import unit_of
 from evalfleet_ledger.plan import Case, size_of
@@ -24,35 +23,35 @@ class CaseSet(NamedTuple):
     size: int
 
 
-def known(tx: Connection, source_digest: str) -> CaseSet | None:
+def known(tx: Transaction, source_digest: str) -> CaseSet | None:
     """The cases that this very file and these templates gave before."""
-    row = tx.execute(text(f"{_SELECT} WHERE :source = ANY(sources)"), {"source": source_digest}).first()
-    return CaseSet(*row) if row else None
+    found = tx.rows(f"{_SELECT} WHERE :source = ANY(sources)", source=source_digest)
+    return CaseSet(*found[0]) if found else None
 
 
-def by_id(tx: Connection, set_id: int) -> CaseSet:
-    return CaseSet(*tx.execute(text(f"{_SELECT} WHERE id = :id"), {"id": set_id}).one())
+def by_id(tx: Transaction, set_id: int) -> CaseSet:
+    return CaseSet(*tx.rows(f"{_SELECT} WHERE id = :id", id=set_id)[0])
 
 
-def first(tx: Connection, set_id: int) -> Case:
-    case_id, *parts = tx.execute(
-        text("SELECT case_id, messages, targets, fields FROM cases WHERE case_set_id = :id AND case_no = 1"),
-        {"id": set_id},
-    ).one()
+def first(tx: Transaction, set_id: int) -> Case:
+    case_id, *parts = tx.rows(
+        "SELECT case_id, messages, targets, fields FROM cases WHERE case_set_id = :id AND case_no = 1",
+        id=set_id,
+    )[0]
     return Case(unpack(case_id), *map(unpack_json, parts))
 
 
-def instructions(tx: Connection, set_id: int) -> list[str]:
+def instructions(tx: Transaction, set_id: int) -> list[str]:
     """The first case's system messages."""
     return [message["content"] for message in first(tx, set_id).messages if message["role"] == "system"]
 
 
-def prompt_chars(tx: Connection, set_id: int) -> int:
-    return int(tx.scalar(text("SELECT prompt_chars FROM case_sets WHERE id = :id"), {"id": set_id}))
+def prompt_chars(tx: Transaction, set_id: int) -> int:
+    return int(tx.value("SELECT prompt_chars FROM case_sets WHERE id = :id", id=set_id))
 
 
 def store(
-    tx: Connection,
+    tx: Transaction,
     cases: Iterable[tuple[int, Case]],
     *,
     source_digest: str,
@@ -64,27 +63,27 @@ def store(
 
     A case's input is its messages and, if `fields_but` is given, all its fields but those.
     """
-    with tx.begin_nested() as loading:
-        set_id = tx.scalar(text("SELECT nextval(pg_get_serial_sequence('case_sets', 'id'))"))
-        new, chars = _copy(tx, set_id, cases, label, fields_but)
-        # Two commands may load the same cases at once, under different eval names.
-        tx.execute(text("SELECT pg_advisory_xact_lock(2, hashtext(:digest))"), {"digest": new.digest})
-        old = tx.execute(text(f"{_SELECT} WHERE digest = :digest"), {"digest": new.digest}).first()
-        if old:
-            loading.rollback()
-        else:
-            _number_repeats(tx, set_id, label, has_ids)
-            tx.execute(
-                text(
-                    "INSERT INTO case_sets (id, digest, inputs_digest, size, prompt_chars)"
-                    " VALUES (:id, :digest, :inputs_digest, :size, :prompt_chars)"
-                ),
-                new._asdict() | {"prompt_chars": chars},
-            )
-    found = CaseSet(*old) if old else new
-    tx.execute(
-        text("UPDATE case_sets SET sources = array_append(sources, :source) WHERE id = :id"),
-        {"id": found.id, "source": source_digest},
+    tx.rows("SAVEPOINT loading")
+    set_id = tx.value("SELECT nextval(pg_get_serial_sequence('case_sets', 'id'))")
+    found, chars = _copy(tx, set_id, cases, label, fields_but)
+    # Two commands may load the same cases at once, under different eval names.
+    tx.rows("SELECT pg_advisory_xact_lock(2, hashtext(:digest))", digest=found.digest)
+    if old := tx.rows(f"{_SELECT} WHERE digest = :digest", digest=found.digest):
+        tx.rows("ROLLBACK TO loading")
+        found = CaseSet(*old[0])
+    else:
+        _number_repeats(tx, set_id, label, has_ids)
+        tx.rows(
+            "INSERT INTO case_sets (id, digest, inputs_digest, size, prompt_chars)"
+            " VALUES (:id, :digest, :inputs_digest, :size, :prompt_chars)",
+            **found._asdict(),
+            prompt_chars=chars,
+        )
+    tx.rows("RELEASE loading")
+    tx.rows(
+        "UPDATE case_sets SET sources = array_append(sources, :source) WHERE id = :id",
+        id=found.id,
+        source=source_digest,
     )
     return found
 
@@ -94,7 +93,7 @@ def _hash(data: str) -> str:
 
 
 def _copy(
-    tx: Connection,
+    tx: Transaction,
     set_id: int,
     cases: Iterable[tuple[int, Case]],
     label: str,
@@ -102,11 +101,10 @@ def _copy(
 ) -> tuple[CaseSet, int]:
     # Sums of hashes do not depend on the rows' order, and need no memory.
     size = cases_sum = inputs_sum = chars = 0
-    driver: Any = tx.connection.driver_connection
     columns = (
         "case_set_id, case_no, line, case_id, digest, input_digest, occurrence, messages, targets, fields"
     )
-    with driver.cursor() as cursor, cursor.copy(f"COPY cases ({columns}) FROM STDIN") as copy:
+    with tx.copy(f"COPY cases ({columns}) FROM STDIN") as copy:
         for size, (line, case) in enumerate(cases, 1):
             if size > CASES_MAX:
                 raise UsageError(f"{label} has over {CASES_MAX:,} rows. Split it into several evals.")
@@ -137,24 +135,23 @@ def _repeats(column: str) -> str:
         ) AS numbered WHERE n > 1"""
 
 
-def _number_repeats(tx: Connection, set_id: int, label: str, has_ids: bool) -> None:
+def _number_repeats(tx: Transaction, set_id: int, label: str, has_ids: bool) -> None:
     params = {"id": set_id}
     by_id = _repeats('case_id COLLATE "C"')
-    if has_ids and (twin := tx.execute(text(f"{by_id} ORDER BY line LIMIT 1"), params).first()):
+    if has_ids and (twins := tx.rows(f"{by_id} ORDER BY line LIMIT 1", **params)):
+        [twin] = twins
         raise UsageError(
             f"{label}, {unit_of(label)}s {twin.first_line} and {twin.line}: both have the id {unpack(twin.case_id)!r}. "
             "Give each row its own id, or remove `id` from `dataset`."
         )
     # The planner has no statistics for these rows yet, and might otherwise loop over them for each repeat.
-    tx.execute(text("SET LOCAL enable_nestloop = off"))
+    tx.rows("SET LOCAL enable_nestloop = off")
     changes = {"occurrence = r.n": _repeats("input_digest")}
     if not has_ids:
         changes["case_id = c.case_id || '-' || r.n"] = by_id
     for change, repeats in changes.items():
-        tx.execute(
-            text(
-                f"UPDATE cases c SET {change} FROM ({repeats}) r WHERE c.case_set_id = :id AND c.case_no = r.case_no"
-            ),
-            params,
+        tx.rows(
+            f"UPDATE cases c SET {change} FROM ({repeats}) r WHERE c.case_set_id = :id AND c.case_no = r.case_no",
+            **params,
         )
-    tx.execute(text("RESET enable_nestloop"))
+    tx.rows("RESET enable_nestloop")

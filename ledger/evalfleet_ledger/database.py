@@ -1,17 +1,24 @@
 """The connection to a ledger. The other modules of this package are functions of it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property
+import re
+import threading
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property, lru_cache, partial
+from itertools import count
 from typing import Any, Self
+from urllib.parse import unquote
 
-from sqlalchemy import Connection, create_engine, exc, make_url, text
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from evalfleet_ledger.errors import LedgerUnavailable, UsageError
 
-_statement = cache(text)
+Connection = psycopg.Connection[Any]
 
-# Prepared statements collide behind PgBouncer. The timeouts turn a partition into an error in seconds.
+# The timeouts turn a partition into an error in seconds.
 _CONNECT = {
     "connect_timeout": "5",
     "keepalives_idle": "5",
@@ -21,57 +28,58 @@ _CONNECT = {
     "application_name": "evalfleet",
     "client_encoding": "utf8",
 }
+_POOL_WAIT_S = 60
+# libpq would end a password at a slash, and quote the rest of it in an error.
+_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:/]*)(?::(?P<password>[^@]*))?@)?(?P<rest>.*)")
+# Literals and comments are matched so that they are passed over.
+_PARAMETER = re.compile(r"'[^']*'|--.*|(?<![:\w]):([A-Za-z_]\w*)")
 
 
-class Ledger:
-    """A small pool of connections, safe to share between threads. It keeps no session state."""
-
-    def __init__(self, url: str, *, connections: int = 4) -> None:
-        try:
-            parsed = make_url(url)
-            if parsed.get_backend_name() not in ("postgresql", "postgres"):
-                raise ValueError
-        except (exc.ArgumentError, ValueError):
-            raise UsageError(
-                "EVALFLEET_DATABASE_URL is not a PostgreSQL URL. Write it as postgresql://user:password@host/name."
-            ) from None
-        host = parsed.host or parsed.query.get("host", "localhost")
-        # An unescaped @ in a password leaves the rest of it in the host.
-        if parsed.host and "@" in parsed.host:
+def _settings(url: str) -> dict[str, Any]:
+    parts, settings = _URL.fullmatch(url), None
+    if parts:
+        if "@" in parts["rest"].partition("?")[0]:
             raise UsageError("EVALFLEET_DATABASE_URL has an @ in its password. Write that character as %40.")
-        self._place = f"{host}{f':{parsed.port}' if parsed.port else ''}/{parsed.database or ''}"
-        self.engine = create_engine(
-            parsed.set(drivername="postgresql+psycopg", query=_CONNECT | dict(parsed.query)),
-            connect_args={"prepare_threshold": None},
-            isolation_level="AUTOCOMMIT",
-            pool_size=connections,
-            max_overflow=0,
-            pool_timeout=60,
-            pool_use_lifo=True,
-            pool_reset_on_return=None,
-            hide_parameters=True,
-            use_native_hstore=False,
+        with suppress(psycopg.ProgrammingError, ValueError):  # Their messages may quote the password.
+            settings = conninfo_to_dict(f"postgresql://{parts['rest']}")
+    if not parts or settings is None or not re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
+        raise UsageError(
+            "EVALFLEET_DATABASE_URL is not a PostgreSQL URL. Write it as postgresql://user:password@host/name."
         )
+    return _CONNECT | {key: unquote(parts[key]) for key in ("user", "password") if parts[key]} | settings
 
-    def __str__(self) -> str:
-        """Where the ledger is, without credentials."""
-        return self._place
 
-    def __enter__(self) -> Self:
-        return self
+@lru_cache(maxsize=1024)
+def _numbered(sql: str) -> tuple[bytes, tuple[str, ...]]:
+    """The statement with `$1` for `:name`, and the names in that order."""
+    numbers: dict[str, int] = {}
 
-    def __exit__(self, *_: object) -> None:
-        self.engine.dispose()
+    def number(found: re.Match[str]) -> str:
+        return f"${numbers.setdefault(found[1], len(numbers) + 1)}" if found[1] else found[0]
 
-    @cached_property
-    def id(self) -> str:
-        return str(self.value("SELECT id FROM ledger"))
+    return _PARAMETER.sub(number, sql).encode(), tuple(numbers)
 
-    def rows(self, sql: str, /, **params: Any) -> Sequence[Any]:
-        """Run one statement as its own transaction."""
-        with self._connection() as connection:
-            result = connection.execute(_statement(sql), params)
-            return result.all() if result.returns_rows else ()
+
+@lru_cache(maxsize=1024)
+def _row_maker(columns: tuple[bytes | None, ...]) -> Callable[[Sequence[Any]], Any]:
+    row = namedtuple("Row", [(name or b"").decode() for name in columns], rename=True)  # type: ignore[misc]
+    return partial(tuple.__new__, row)
+
+
+def _rows(connection: Connection, sql: str, params: dict[str, Any]) -> list[Any]:
+    statement, names = _numbered(sql)
+    cursor = psycopg.RawCursor(connection).execute(statement, [params[name] for name in names])
+    result = cursor.pgresult
+    if not (result and result.ntuples):
+        return []
+    return list(map(_row_maker(tuple(map(result.fname, range(result.nfields)))), cursor.fetchall()))
+
+
+class Statements:
+    """Statements take parameters as `:name`, and may leave some unused. Rows are named tuples."""
+
+    def rows(self, sql: str, /, **params: Any) -> list[Any]:
+        raise NotImplementedError
 
     def column(self, sql: str, /, **params: Any) -> list[Any]:
         return [row[0] for row in self.rows(sql, **params)]
@@ -79,34 +87,127 @@ class Ledger:
     def value(self, sql: str, /, **params: Any) -> Any:
         return next(iter(self.column(sql, **params)), None)
 
-    @contextmanager
-    def transaction(self) -> Iterator[Connection]:
-        with (
-            self._connection() as connection,
-            connection.execution_options(isolation_level="READ COMMITTED").begin(),
-        ):
-            # Frees the locks of a client that freezes in mid-transaction.
-            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
-            yield connection
+
+class Transaction(Statements):
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._cursor_numbers = count()
+
+    def rows(self, sql: str, /, **params: Any) -> list[Any]:
+        return _rows(self._connection, sql, params)
+
+    def batches(self, sql: str, size: int, /, **params: Any) -> Iterator[list[Any]]:
+        """Through a server-side cursor, so memory stays level. One left unfinished ends with the transaction."""
+        cursor = f"batches_{next(self._cursor_numbers)}"
+        self.rows(f"DECLARE {cursor} NO SCROLL CURSOR FOR {sql}", **params)
+        while len(batch := self.rows(f"FETCH {size} FROM {cursor}")) == size:
+            yield batch
+        self.rows(f"CLOSE {cursor}")
+        if batch:
+            yield batch
 
     @contextmanager
-    def snapshot(self) -> Iterator[Connection]:
+    def copy(self, sql: str) -> Iterator[psycopg.Copy]:
+        with self._connection.cursor() as cursor, cursor.copy(sql.encode()) as copy:
+            yield copy
+
+    def rollback(self) -> None:
+        """Undo everything. Run nothing after it."""
+        self._connection.rollback()
+
+
+class Ledger(Statements):
+    """A small pool of connections, safe to share between threads. It keeps no session state."""
+
+    def __init__(self, url: str, *, connections: int = 4) -> None:
+        self._settings = _settings(url)
+        self._idle: list[Connection] = []
+        self._free = threading.Semaphore(connections)
+
+    def __str__(self) -> str:
+        """Where the ledger is, without credentials."""
+        host, port = self._settings.get("host", "localhost"), self._settings.get("port")
+        port = f":{port}" if port and not host.startswith("/") else ""
+        return f"{host}{port}/{self._settings.get('dbname', '')}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        """Close the idle connections. The next statement makes a new one."""
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    @cached_property
+    def id(self) -> str:
+        return str(self.value("SELECT id FROM ledger"))
+
+    def rows(self, sql: str, /, **params: Any) -> list[Any]:
+        """Run one statement as its own transaction."""
+        with self._connection() as connection:
+            return _rows(connection, sql, params)
+
+    def transaction(self) -> AbstractContextManager[Transaction]:
+        # The timeout frees the locks of a client that freezes in mid-transaction.
+        return self._transaction(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+        )
+
+    def snapshot(self) -> AbstractContextManager[Transaction]:
         """A read-only transaction that sees one moment throughout."""
-        options: dict[str, Any] = {"isolation_level": "REPEATABLE READ", "postgresql_readonly": True}
-        with self._connection() as connection, connection.execution_options(**options).begin():
-            connection.exec_driver_sql("SET LOCAL jit = off; SET LOCAL work_mem = '64MB'")
-            yield connection
+        return self._transaction(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; SET LOCAL work_mem = '64MB'"
+        )
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Transaction]:
+        with self._connection() as connection:
+            tx = Transaction(connection)
+            try:
+                tx.rows(begin)
+                yield tx
+                connection.commit()
+            except BaseException:
+                with suppress(psycopg.Error):
+                    connection.rollback()
+                raise
+            finally:
+                del tx._connection  # A reader that outlives it must not run in another's transaction.
+
+    def connect(self) -> Connection:
+        """A connection outside the pool. Prepared statements would collide behind PgBouncer."""
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
+        if not self._free.acquire(timeout=_POOL_WAIT_S):
+            raise LedgerUnavailable(f"Cannot use PostgreSQL at {self}: every connection is busy.")
+        connection = None
         try:
-            with self.engine.connect() as connection:
-                yield connection
+            with suppress(IndexError):
+                connection = self._idle.pop()
+            connection = connection or self.connect()
+            yield connection
+        except psycopg.Error as error:
+            raise self.explained(error) from None
+        finally:
+            if connection and connection.pgconn.transaction_status == TransactionStatus.IDLE:
+                self._idle.append(connection)
+            elif connection:
+                connection.close()
+                self.disconnect()  # Whatever broke it has probably broken the others.
+            self._free.release()
+
+    def explained(self, error: psycopg.Error) -> Exception:
+        """`LedgerUnavailable` if waiting may help, and otherwise the error itself."""
         # A standby that is read-only after a failover, and a session that timed out, are InternalErrors.
-        except (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError) as error:
-            original = getattr(error, "orig", error)
-            # Past one of Postgres's fixed limits. Waiting for that to pass would hold up every later write.
-            if str(getattr(original, "sqlstate", "")).startswith("54"):
-                raise
-            cause = str(original).strip().partition("\n")[0]
-            raise LedgerUnavailable(f"Cannot use PostgreSQL at {self}: {cause}") from None
+        passing = isinstance(error, psycopg.OperationalError | psycopg.InterfaceError | psycopg.InternalError)
+        # Class 54 is past one of Postgres's fixed limits. Waiting for that would hold up every later write.
+        if not passing or (error.sqlstate or "").startswith("54"):
+            return error
+        cause = str(error).strip().partition("\n")[0]
+        return LedgerUnavailable(f"Cannot use PostgreSQL at {self}: {cause}")

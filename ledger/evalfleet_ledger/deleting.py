@@ -1,7 +1,5 @@
 """Deleting a run. An attempt that another run uses stays, with its requests and grades."""
 
-from sqlalchemy import text
-
 from evalfleet_ledger import lifecycle
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import UsageError
@@ -46,10 +44,10 @@ def delete(ledger: Ledger, doomed: list[Run]) -> None:
     with lifecycle.planning(ledger, doomed[0].plan.eval) as tx:
         for run in doomed:
             params = run_range(run.id) | {"run": run.id, "cases": run.case_set_id}
-            if tx.scalar(text(_BUSY), params):
+            if tx.value(_BUSY, **params):
                 raise UsageError(
                     f"{run.name} is being filled. Cancel it, let its calls end, and delete it then."
                 )
             for statement in _STATEMENTS:
-                tx.execute(text(statement), params)
-            tx.execute(text("DROP TABLE unused"))
+                tx.rows(statement, **params)
+            tx.rows("DROP TABLE unused")

@@ -1,11 +1,10 @@
 """Outputs made elsewhere, as attempts with no request and no evidence."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
-
-from sqlalchemy import Connection, text
+from typing import NamedTuple
 
 from evalfleet_ledger.case_sets import CaseSet
+from evalfleet_ledger.database import Transaction
 from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.lifecycle import EVERY_SLOT
 from evalfleet_ledger.outcomes import Reason
@@ -20,34 +19,32 @@ class Matched(NamedTuple):
     strangers: int  # Rows for cases that the eval does not have.
 
 
-def stage(tx: Connection, outputs: Iterable[Output], cases: CaseSet, reps: int, label: str) -> Matched:
+def stage(tx: Transaction, outputs: Iterable[Output], cases: CaseSet, reps: int, label: str) -> Matched:
     """Check the outputs against the cases, and hold them for `accept`."""
-    tx.execute(
-        text("""
+    tx.rows("""
             DROP TABLE IF EXISTS pg_temp.given, pg_temp.imports;
             CREATE TEMPORARY TABLE given (
                 n serial, id uuid, line int, case_id text, rep int, output text, finish text) ON COMMIT DROP""")
-    )
-    driver: Any = tx.connection.driver_connection
     columns = "id, line, case_id, rep, output, finish"
-    with driver.cursor() as cursor, cursor.copy(f"COPY given ({columns}) FROM STDIN") as copy:
+    with tx.copy(f"COPY given ({columns}) FROM STDIN") as copy:
         for line, case_id, rep, output, finish in outputs:
             copy.write_row((new_id(), line, pack(case_id), rep, output and pack(output), str(finish)))
-    tx.execute(text("SET LOCAL enable_nestloop = off"))  # Neither side has statistics yet.
-    tx.execute(
-        text("""
+    tx.rows("SET LOCAL enable_nestloop = off")  # Neither side has statistics yet.
+    tx.rows(
+        """
             CREATE TEMPORARY TABLE imports ON COMMIT DROP AS
             SELECT g.id, g.line, g.case_id, g.output, g.finish, k.case_no,
                    coalesce(g.rep, row_number() OVER (PARTITION BY k.case_no ORDER BY g.n)) AS rep
-            FROM given g JOIN cases k ON k.case_set_id = :cases AND k.case_id = g.case_id"""),
-        {"cases": cases.id},
+            FROM given g JOIN cases k ON k.case_set_id = :cases AND k.case_id = g.case_id""",
+        cases=cases.id,
     )
-    clash = tx.execute(
-        text("""
+    clashes = tx.rows(
+        """
             SELECT min(case_id) AS case_id, rep, min(line) AS first, max(line) AS last FROM imports
-            GROUP BY case_no, rep HAVING count(*) > 1 OR rep > :reps ORDER BY last LIMIT 1"""),
-        {"reps": reps},
-    ).first()
+            GROUP BY case_no, rep HAVING count(*) > 1 OR rep > :reps ORDER BY last LIMIT 1""",
+        reps=reps,
+    )
+    clash = clashes[0] if clashes else None
     if clash and clash.rep > reps:
         raise UsageError(
             f"{label}, {unit_of(label)} {clash.last}: this is output {clash.rep} of case "
@@ -59,7 +56,7 @@ def stage(tx: Connection, outputs: Iterable[Output], cases: CaseSet, reps: int, 
             f"{unpack(clash.case_id)!r}. Keep one model's outputs in a file, with each rep once."
         )
     counts = "SELECT count(output), (SELECT count(*) FROM given) - count(*) FROM imports"
-    matched = Matched(*tx.execute(text(counts)).one())
+    matched = Matched(*tx.rows(counts)[0])
     if not matched.outputs:
         raise UsageError(
             f"{label} has no output for any case. Its ids must be the dataset's: "
@@ -68,10 +65,10 @@ def stage(tx: Connection, outputs: Iterable[Output], cases: CaseSet, reps: int, 
     return matched
 
 
-def accept(tx: Connection, run_id: int, cases: int, repetitions: int) -> None:
+def accept(tx: Transaction, run_id: int, cases: int, repetitions: int) -> None:
     """Make this new run's slots: to be graded where there is an output, and dead letters elsewhere."""
-    tx.execute(
-        text(f"""
+    tx.rows(
+        f"""
             WITH found AS (
                 SELECT *, case_no::bigint * {PER_CASE} + rep AS slot FROM imports WHERE output IS NOT NULL
             ), made AS (
@@ -82,7 +79,9 @@ def accept(tx: Connection, run_id: int, cases: int, repetitions: int) -> None:
             SELECT :first + slot, CASE WHEN id IS NULL THEN 'dead' ELSE 'untried' END, now(), id,
                    (id IS NOT NULL)::int, id IS NOT NULL, CASE WHEN id IS NULL THEN '{Reason.NO_OUTPUT}' END,
                    CASE WHEN id IS NULL THEN 'The imported file has no output for it.' END
-            FROM ({EVERY_SLOT}) AS planned LEFT JOIN found USING (slot) ORDER BY slot"""),
-        run_range(run_id) | {"cases": cases, "reps": repetitions},
+            FROM ({EVERY_SLOT}) AS planned LEFT JOIN found USING (slot) ORDER BY slot""",
+        **run_range(run_id),
+        cases=cases,
+        reps=repetitions,
     )
-    tx.execute(text("RESET enable_nestloop"))
+    tx.rows("RESET enable_nestloop")

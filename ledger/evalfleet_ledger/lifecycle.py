@@ -6,10 +6,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, text
 
 from evalfleet_ledger.case_sets import CaseSet
-from evalfleet_ledger.database import Ledger
+from evalfleet_ledger.database import Ledger, Transaction
 from evalfleet_ledger.outcomes import INFRASTRUCTURE, Usage
 from evalfleet_ledger.plan import Plan
 from evalfleet_ledger.runs import SELECT_RUNS, Run, to_run
@@ -18,19 +17,20 @@ from evalfleet_ledger.text import pack, pack_json
 
 
 @contextmanager
-def planning(ledger: Ledger, eval_name: str) -> Iterator[Connection]:
+def planning(ledger: Ledger, eval_name: str) -> Iterator[Transaction]:
     """One command plans an eval at a time, so two at once make one run. An error leaves nothing behind."""
     with ledger.transaction() as tx:
-        tx.execute(text("SELECT pg_advisory_xact_lock(3, hashtext(:name))"), {"name": pack(eval_name)})
-        tx.execute(text("SET LOCAL work_mem = '64MB'; SET LOCAL jit = off"))
+        tx.rows("SELECT pg_advisory_xact_lock(3, hashtext(:name))", name=pack(eval_name))
+        tx.rows("SET LOCAL work_mem = '64MB'; SET LOCAL jit = off")
         yield tx
 
 
-def earlier(tx: Connection, plan: Plan) -> list[Run]:
+def earlier(tx: Transaction, plan: Plan) -> list[Run]:
     """The runs of this eval and model name, newest first."""
-    rows = tx.execute(
-        text(f"{SELECT_RUNS} WHERE r.eval = :eval AND r.label = :label ORDER BY r.number DESC"),
-        {"eval": pack(plan.eval), "label": pack(plan.label)},
+    rows = tx.rows(
+        f"{SELECT_RUNS} WHERE r.eval = :eval AND r.label = :label ORDER BY r.number DESC",
+        eval=pack(plan.eval),
+        label=pack(plan.label),
     )
     return [to_run(row) for row in rows]
 
@@ -43,8 +43,8 @@ class Standing(NamedTuple):
     any_assumed: bool = False
 
 
-def now(tx: Connection) -> datetime:
-    moment: datetime = tx.scalar(text("SELECT clock_timestamp()"))
+def now(tx: Transaction) -> datetime:
+    moment: datetime = tx.value("SELECT clock_timestamp()")
     return moment
 
 
@@ -58,7 +58,7 @@ def _planned(plan: Plan, standing: Standing) -> dict[str, object]:
 
 
 def create(
-    tx: Connection,
+    tx: Transaction,
     plan: Plan,
     cases: CaseSet,
     standing: Standing,
@@ -67,26 +67,24 @@ def create(
     fresh: bool = False,
 ) -> int:
     """A run with no slots yet. If it `follows` a run whose outputs it keeps, the model must stay as it was there."""
-    run_id: int = tx.scalar(
-        text("""
+    run_id: int = tx.value(
+        """
             INSERT INTO runs (
                 eval, label, number, plan_digest, plan, traces, case_set_id, slots, compatibility,
                 compatibility_reasons, snapshot, entry_limit, fresh)
             SELECT :eval, :label, coalesce(max(number), 0) + 1, :digest, :plan, :traces, :cases, :slots,
                 :compatibility, :reasons, :snapshot, CAST(:entry_limit AS int), :fresh
             FROM runs WHERE eval = :eval AND label = :label
-            RETURNING id"""),
-        _planned(plan, standing)
-        | {
-            "eval": pack(plan.eval),
-            "label": pack(plan.label),
-            "digest": plan.digest(cases.digest),
-            "cases": cases.id,
-            "slots": cases.size * plan.repetitions,
-            "snapshot": follows and follows.snapshot and pack(follows.snapshot),
-            "entry_limit": follows and follows.entry_limit,
-            "fresh": fresh,
-        },
+            RETURNING id""",
+        **_planned(plan, standing),
+        eval=pack(plan.eval),
+        label=pack(plan.label),
+        digest=plan.digest(cases.digest),
+        cases=cases.id,
+        slots=cases.size * plan.repetitions,
+        snapshot=follows and follows.snapshot and pack(follows.snapshot),
+        entry_limit=follows and follows.entry_limit,
+        fresh=fresh,
     )
     return run_id
 
@@ -97,35 +95,38 @@ EVERY_SLOT = f"""
     FROM (SELECT generate_series(0, CAST(:cases AS bigint) * :reps - 1) AS n) AS numbers"""
 
 
-def add_slots(tx: Connection, run_id: int, cases: int, repetitions: int) -> None:
-    tx.execute(
-        text(f"INSERT INTO slots (id) SELECT :first + slot FROM ({EVERY_SLOT}) AS planned"),
-        run_range(run_id) | {"cases": cases, "reps": repetitions},
+def add_slots(tx: Transaction, run_id: int, cases: int, repetitions: int) -> None:
+    tx.rows(
+        f"INSERT INTO slots (id) SELECT :first + slot FROM ({EVERY_SLOT}) AS planned",
+        **run_range(run_id),
+        cases=cases,
+        reps=repetitions,
     )
 
 
-def has_outputs(tx: Connection, run: Run) -> bool:
+def has_outputs(tx: Transaction, run: Run) -> bool:
     ungraded = "SELECT EXISTS (SELECT FROM slots WHERE run_id = :run AND state <> 'done' AND answered)"
-    return bool(run.results or tx.scalar(text(ungraded), {"run": run.id}))
+    return bool(run.results or tx.value(ungraded, run=run.id))
 
 
-def mean_usage(tx: Connection, run_id: int) -> Usage | None:
+def mean_usage(tx: Transaction, run_id: int) -> Usage | None:
     """Of the main requests for one slot, over a sample."""
-    tokens = tx.execute(
-        text("""
+    tokens = tx.rows(
+        """
             SELECT sum(input_tokens) / count(DISTINCT slot_id), sum(output_tokens) / count(DISTINCT slot_id) FROM (
                 SELECT slot_id, input_tokens, output_tokens FROM requests
                 WHERE slot_id BETWEEN :first AND :last AND role = 'main' AND input_tokens IS NOT NULL
-                ORDER BY slot_id LIMIT 2000) AS sample"""),
-        run_range(run_id),
-    ).one()
+                ORDER BY slot_id LIMIT 2000) AS sample""",
+        **run_range(run_id),
+    )[0]
     return None if tokens[0] is None else Usage(*tokens)
 
 
-def share_budget(tx: Connection, run_ids: list[int], budget_usd: float | None) -> None:
-    tx.execute(
-        text("UPDATE runs SET budget_usd = :budget, budget_runs = :ids WHERE id = ANY(:ids)"),
-        {"ids": run_ids, "budget": budget_usd},
+def share_budget(tx: Transaction, run_ids: list[int], budget_usd: float | None) -> None:
+    tx.rows(
+        "UPDATE runs SET budget_usd = :budget, budget_runs = :ids WHERE id = ANY(:ids)",
+        ids=run_ids,
+        budget=budget_usd,
     )
 
 
@@ -140,31 +141,32 @@ def _in_order_of(stored: Plan, plan: Plan) -> Plan:
     return msgspec.structs.replace(plan, graders=tuple(by_name[grader.name] for grader in stored.graders))
 
 
-def resume(tx: Connection, run: Run, plan: Plan, standing: Standing) -> bool:
+def resume(tx: Transaction, run: Run, plan: Plan, standing: Standing) -> bool:
     """Make the run active under `plan`'s operational keys.
 
     If nobody was at work on it, it starts over with one request, and this returns True: purge its queues.
     """
     params = {"run": run.id}
-    idle = run.status != "active" or not tx.scalar(text(_IN_HAND), params)
+    idle = run.status != "active" or not tx.value(_IN_HAND, **params)
     if idle:
         # Waiting for a worker's group of slots could deadlock. The reconciler recovers any that are skipped.
-        tx.execute(
-            text(f"""{UNQUEUE} WHERE id IN (
-                SELECT id FROM slots WHERE run_id = :run AND state = 'queued' FOR NO KEY UPDATE SKIP LOCKED)"""),
-            params,
+        tx.rows(
+            f"""{UNQUEUE} WHERE id IN (
+                SELECT id FROM slots WHERE run_id = :run AND state = 'queued' FOR NO KEY UPDATE SKIP LOCKED)""",
+            **params,
         )
-    tx.execute(
-        text("""
+    tx.rows(
+        """
             UPDATE runs SET status = 'active', pause_reason = NULL, plan = :plan, traces = :traces,
                 compatibility = :compatibility, compatibility_reasons = :reasons,
                 assumed_at = CASE WHEN :assumed THEN now() ELSE assumed_at END,
                 resumed_at = now(), tended_at = now(), probing = probing OR :idle,
                 probe_slot_id = CASE WHEN NOT :idle THEN probe_slot_id END
-            WHERE id = :run AND status <> 'cancelled'"""),
-        params
-        | _planned(_in_order_of(run.plan, plan), standing)
-        | {"idle": idle, "assumed": standing.any_assumed},
+            WHERE id = :run AND status <> 'cancelled'""",
+        **params,
+        **_planned(_in_order_of(run.plan, plan), standing),
+        idle=idle,
+        assumed=standing.any_assumed,
     )
     return idle
 
@@ -178,29 +180,37 @@ _DEAD_LETTERS = """
 
 
 def dead_letters(
-    tx: Connection, run_id: int, reasons: Collection[str], since: datetime | None
+    tx: Transaction, run_id: int, reasons: Collection[str], since: datetime | None
 ) -> dict[str, int]:
     """How many `revive` would take, by reason."""
-    rows = tx.execute(
-        text(f"SELECT reason, count(*) FROM slots WHERE {_DEAD_LETTERS} GROUP BY 1 ORDER BY 2 DESC"),
-        {"run": run_id, "reasons": list(map(str, reasons)), "since": since},
+    rows = tx.rows(
+        f"SELECT reason, count(*) FROM slots WHERE {_DEAD_LETTERS} GROUP BY 1 ORDER BY 2 DESC",
+        run=run_id,
+        reasons=list(map(str, reasons)),
+        since=since,
     )
     return {row.reason: row[1] for row in rows}
 
 
-def staying_dead(tx: Connection, run_id: int, reasons: Collection[str]) -> int:
+def staying_dead(tx: Transaction, run_id: int, reasons: Collection[str]) -> int:
     """Dead letters with no output, of other reasons than these."""
     others = "run_id = :run AND state = 'dead' AND NOT answered AND reason <> ALL(:reasons)"
     params = {"run": run_id, "reasons": list(map(str, reasons))}
-    return int(tx.scalar(text(f"SELECT count(*) FROM slots WHERE {others}"), params))
+    return int(tx.value(f"SELECT count(*) FROM slots WHERE {others}", **params))
 
 
-def revive(tx: Connection, run_id: int, reasons: Collection[str], since: datetime | None = None) -> int:
+def revive(tx: Transaction, run_id: int, reasons: Collection[str], since: datetime | None = None) -> int:
     """Give dead letters a new allowance."""
-    return tx.execute(
-        text(f"UPDATE slots SET state = 'untried', tries = 0, rounds = 0 WHERE {_DEAD_LETTERS}"),
-        {"run": run_id, "reasons": list(map(str, reasons)), "since": since},
-    ).rowcount
+    return int(
+        tx.value(
+            f"""WITH revived AS (
+            UPDATE slots SET state = 'untried', tries = 0, rounds = 0 WHERE {_DEAD_LETTERS} RETURNING 1)
+        SELECT count(*) FROM revived""",
+            run=run_id,
+            reasons=list(map(str, reasons)),
+            since=since,
+        )
+    )
 
 
 def pause(ledger: Ledger, run_id: int, reason: str) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import exc
+import psycopg
 
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import LedgerUnavailable
@@ -33,7 +33,7 @@ def store(ledger: Ledger, run_id: int, name: str, reading: Stored) -> bool:
             stamp=reading.stamp,
             document=pack_json(reading.document),
         )
-    except (exc.ProgrammingError, exc.IntegrityError, LedgerUnavailable):
+    except (psycopg.ProgrammingError, psycopg.IntegrityError, LedgerUnavailable):
         return False
     return True
 

@@ -1,11 +1,17 @@
 """Creating and upgrading a ledger's schema."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sqlalchemy import text
+import psycopg
 
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import UsageError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
 # The newest migration. A change to the routines in `sql/` needs a new one too: every upgrade installs them.
 REVISION = "0001"
@@ -48,6 +54,27 @@ def prepare(ledger: Ledger, *, upgrade: bool) -> None:
     _migrate(ledger)
 
 
+@contextmanager
+def altering(ledger: Ledger) -> Iterator["Connection"]:
+    """A transaction as Alembic wants it. Nothing else uses SQLAlchemy, which is slow to import."""
+    from sqlalchemy import NullPool, create_engine, exc
+
+    engine = create_engine(
+        "postgresql+psycopg://",
+        creator=ledger.connect,
+        poolclass=NullPool,
+        isolation_level="READ COMMITTED",
+        use_native_hstore=False,
+    )
+    try:
+        with engine.begin() as tx:
+            tx.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+            yield tx
+    except exc.DBAPIError as error:
+        assert isinstance(error.orig, psycopg.Error)
+        raise ledger.explained(error.orig) from None
+
+
 def _migrate(ledger: Ledger) -> None:
     from alembic import command
     from alembic.config import Config
@@ -60,11 +87,11 @@ def _migrate(ledger: Ledger) -> None:
             f"The database at {ledger} is PostgreSQL {version} in {encoding}. "
             f"Use PostgreSQL {POSTGRES_MIN} or newer, and create the database with ENCODING 'UTF8'."
         )
-    with ledger.transaction() as tx:
-        tx.execute(text("SELECT pg_advisory_xact_lock(0, 0)"))  # Several commands may start at once.
+    with altering(ledger) as tx:
+        tx.exec_driver_sql("SELECT pg_advisory_xact_lock(0, 0)")  # Several commands may start at once.
         config = Config(attributes={"connection": tx})
         config.set_main_option("script_location", str(HERE / "migrations").replace("%", "%%"))
         command.upgrade(config, "head")
         for name in ROUTINES:
             tx.exec_driver_sql((HERE / "sql" / name).read_text(), execution_options={"no_parameters": True})
-        tx.execute(text("INSERT INTO ledger SELECT gen_random_uuid() WHERE NOT EXISTS (TABLE ledger)"))
+        tx.exec_driver_sql("INSERT INTO ledger SELECT gen_random_uuid() WHERE NOT EXISTS (TABLE ledger)")

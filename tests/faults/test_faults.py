@@ -4,7 +4,6 @@ from random import Random
 
 import psycopg
 import pytest
-from sqlalchemy.exc import OperationalError
 
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import LedgerUnavailable
@@ -87,5 +86,5 @@ def test_a_cut_falls_on_the_intended_side_of_the_commit(servers, committed):
 
 
 def test_a_statement_past_a_limit_of_postgres_is_not_taken_for_an_outage(servers):
-    with Ledger(servers.database_url) as ledger, pytest.raises(OperationalError, match="exceeds"):
+    with Ledger(servers.database_url) as ledger, pytest.raises(psycopg.OperationalError, match="exceeds"):
         ledger.rows("SELECT array_fill(0, ARRAY[2000000000])")

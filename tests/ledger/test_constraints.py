@@ -1,5 +1,5 @@
 import pytest
-from sqlalchemy.exc import IntegrityError
+from psycopg import IntegrityError
 
 from evalfleet_ledger.tables import metadata
 from tests.support.ledger import Bench, answer
@@ -78,7 +78,7 @@ def test_each_constraint_refuses(ledger, subtests):
         with subtests.test(name):
             with pytest.raises(IntegrityError) as refusal:
                 ledger.rows(statement)
-            assert refusal.value.orig.diag.constraint_name == name
+            assert refusal.value.diag.constraint_name == name
     assert ledger.column(result() + " RETURNING slot_id") == [ANSWERED]
 
 

@@ -53,7 +53,7 @@ def test_resume_never_waits_for_a_slot_that_a_worker_has_locked(ledger):
     locked, *_ = bench.queue()
     lifecycle.stop(ledger, [bench.run_id])
     with ledger.transaction() as worker, lifecycle.planning(ledger, PLAN.eval) as tx:
-        worker.exec_driver_sql(f"SELECT FROM slots WHERE id = {locked} FOR NO KEY UPDATE")
-        tx.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
+        worker.rows(f"SELECT FROM slots WHERE id = {locked} FOR NO KEY UPDATE")
+        tx.rows("SET LOCAL lock_timeout = '2s'")
         lifecycle.resume(tx, bench.run, PLAN, lifecycle.Standing())
     assert ledger.column("SELECT state FROM slots ORDER BY id") == ["queued", "untried", "untried"]

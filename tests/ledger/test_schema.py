@@ -30,7 +30,8 @@ print(ledger.id)"""
 def test_migrations_give_the_tables_as_declared(ledger):
     migrated = set(ledger.column(SHAPE))
     ledger.rows("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-    metadata.create_all(ledger.engine)
+    with schema.altering(ledger) as tx:
+        metadata.create_all(tx)
     assert migrated == set(ledger.column(SHAPE))
     assert any("pause_has_reason CHECK" in line for line in migrated)
 
@@ -41,7 +42,7 @@ def test_revision_is_the_head():
 
 def test_two_migrations_at_once_make_one_ledger(empty, servers):
     with empty.transaction() as tx:
-        tx.exec_driver_sql("SELECT pg_advisory_xact_lock(0, 0)")
+        tx.rows("SELECT pg_advisory_xact_lock(0, 0)")
         command = [sys.executable, "-c", MIGRATE, servers.database_url]
         both = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
         wait_until(lambda: empty.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == 2)

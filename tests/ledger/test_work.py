@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
-from sqlalchemy.exc import IntegrityError
+from psycopg import IntegrityError
 
 from evalfleet_ledger import leases, lifecycle, work
 from evalfleet_ledger.records import Commit, new_id
@@ -37,7 +37,7 @@ def race(ledger, slot_id, *calls):
     waiting = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
     with ThreadPoolExecutor() as threads:
         with ledger.transaction() as tx:
-            tx.exec_driver_sql(f"SELECT pg_advisory_xact_lock({slot_id})")
+            tx.rows(f"SELECT pg_advisory_xact_lock({slot_id})")
             futures = [threads.submit(call) for call in calls]
             wait_until(lambda: ledger.value(waiting) == len(calls))
         return [future.result() for future in futures]
@@ -215,8 +215,8 @@ def test_answer_survives_a_lost_connection(ledger, bench):
     async def commit_one():
         return await Books(ledger, bench.worker_id).commit(commit)
 
-    with ledger.engine.connect() as other:
+    with ledger.transaction() as other:
         pid = ledger.value("SELECT pg_backend_pid()")
-        assert other.exec_driver_sql(f"SELECT pg_terminate_backend({pid}, 10000)").scalar()
+        assert other.value("SELECT pg_terminate_backend(:pid, 10000)", pid=pid)
         assert asyncio.run(commit_one())
     assert bench.tally == (1, COST_USD, COST_USD)

@@ -180,4 +180,4 @@ class Project:
     def close(self):
         for command in self._commands:
             command.kill()
-        self.ledger.engine.dispose()
+        self.ledger.disconnect()

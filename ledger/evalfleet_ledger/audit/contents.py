@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sqlalchemy import Text
-
-from evalfleet_ledger import tables
 from evalfleet_ledger.audit.findings import Findings
 from evalfleet_ledger.audit.scope import ANSWERS, ATTEMPTS, OURS, REACHED, RESULTS, SLOTS
 from evalfleet_ledger.reading.snapshot import Snapshot
+
+_TEXT_COLUMNS = """
+    SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute
+    WHERE attrelid = CAST(:table AS regclass) AND atttypid = 'text'::regtype"""
 
 
 def replies(view: Snapshot) -> Iterator[Any]:
@@ -29,19 +30,19 @@ def find_secrets(view: Snapshot, findings: Findings, secrets: Mapping[str, str])
     """Look for these variables' values. The text comes here, since a key sent to the server could be logged."""
     wanted = {name: value.encode(errors="surrogateescape") for name, value in secrets.items()}
     places = [
-        (tables.runs, "id", "id = :run"),
-        (tables.cases, "case_no", "case_set_id = :case_set"),
-        (tables.slots, "id", "id BETWEEN :first AND :last AND detail IS NOT NULL"),
-        (tables.attempts, "id", OURS),
-        (tables.requests, "id", OURS),
-        (tables.grades, "attempt_id", f"attempt_id IN (SELECT attempt_id FROM {SLOTS} s)"),
-        (tables.behaviours, "digest", f"digest IN (SELECT behaviour FROM requests WHERE {OURS})"),
-        (tables.artifacts, "slot_id", OURS),
-        (tables.workers, "id", "true"),
+        ("runs", "id", "id = :run"),
+        ("cases", "case_no", "case_set_id = :case_set"),
+        ("slots", "id", "id BETWEEN :first AND :last AND detail IS NOT NULL"),
+        ("attempts", "id", OURS),
+        ("requests", "id", OURS),
+        ("grades", "attempt_id", f"attempt_id IN (SELECT attempt_id FROM {SLOTS} s)"),
+        ("behaviours", "digest", f"digest IN (SELECT behaviour FROM requests WHERE {OURS})"),
+        ("artifacts", "slot_id", OURS),
+        ("workers", "id", "true"),
     ]
     for table, key, condition in places if wanted else ():
-        texts = ", ".join(column.name for column in table.columns if isinstance(column.type, Text))
-        raw = " || coalesce(reply, '')" if table is tables.requests else ""
+        texts = view.rows(_TEXT_COLUMNS, table=table)[0][0]
+        raw = " || coalesce(reply, '')" if table == "requests" else ""
         sql = f"SELECT {key}::text, convert_to(concat_ws(' ', {texts}), 'UTF8'){raw} FROM {table} WHERE {condition}"
         for row_id, content in view.stream(sql):
             for name, value in wanted.items():

@@ -36,7 +36,7 @@ def parts(view: Snapshot, column: str, others: list[str], limit: int) -> list[Pa
     view.avoid_loops()
     if view.run.plan.repetitions == 1:
         # Postgres takes parsing JSON to be free, and would not share it out. Repetitions must be added up in order.
-        view.connection.exec_driver_sql("SET LOCAL parallel_tuple_cost = 0")
+        view.connection.rows("SET LOCAL parallel_tuple_cost = 0")
     # Cases come in any order, so those that are alike are counted, and the counts are added up in one order.
     rows = view.rows(
         f"""

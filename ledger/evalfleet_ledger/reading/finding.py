@@ -10,8 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import text
-
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.runs import Run
 from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, slot_id
@@ -109,14 +107,12 @@ def _scan(
         }
         rows += f" AND id = ANY (ARRAY({_hits(run, wanted.search)}))"
     order = ("id + 0" if _has_few_gaps(run, wanted) else "id") + " DESC" * backwards
-    statement = text(f"{rows} ORDER BY {order} LIMIT {limit}")
+    statement = f"{rows} ORDER BY {order} LIMIT {limit}"
     with ledger.snapshot() as connection:
         # Statistics know nothing of a new run, and starting a parallel scan would cost more than a window.
-        connection.exec_driver_sql(
-            "SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0"
-        )
+        connection.rows("SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0")
         while True:
-            found = connection.execute(statement, params).all()
+            found = connection.rows(statement, **params)
             # Attribution is a rule in Python. A run has few kinds of evidence, so each is judged as it turns up.
             kinds = {row.evidence for row in found if row.evidence is not None}
             unwanted = [kind for kind in kinds if is_mismatch(kind) != (wanted.show == "mismatched")]

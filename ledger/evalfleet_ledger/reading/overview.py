@@ -28,10 +28,7 @@ def live_workers(ledger: Ledger) -> list[LiveWorker]:
         SELECT name, capacity, in_flight, draining, run_ids, notes, started_at, seen_at FROM workers
         WHERE seen_at > now() - interval '{_ALIVE_S} seconds' ORDER BY started_at""")
     return [
-        LiveWorker._make(row)._replace(
-            name=unpack(row._mapping["name"]), notes=unpack_json(row._mapping["notes"])
-        )
-        for row in rows
+        LiveWorker._make(row)._replace(name=unpack(row.name), notes=unpack_json(row.notes)) for row in rows
     ]
 
 

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, text
-
-from evalfleet_ledger.database import Ledger
+from evalfleet_ledger.database import Ledger, Transaction
 from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.runs import SELECT_RUNS, to_run
 from evalfleet_ledger.slot_ids import run_range
@@ -23,16 +21,16 @@ GRADED_GAP = "s.run_id = {run} AND s.state <> 'done' AND s.answered AND s.scores
 class Snapshot:
     """Statements may use `:run` and `:case_set`, and `:first` and `:last` for the run's slot ids."""
 
-    def __init__(self, connection: Connection, run_id: int) -> None:
-        row = connection.execute(text(f"{SELECT_RUNS} WHERE r.id = :run"), {"run": run_id}).first()
-        if row is None:
+    def __init__(self, connection: Transaction, run_id: int) -> None:
+        found = connection.rows(f"{SELECT_RUNS} WHERE r.id = :run", run=run_id)
+        if not found:
             raise UsageError("That run has been deleted. `evalfleet status` lists the runs.")
-        self.run = to_run(row)
+        self.run = to_run(found[0])
         self.connection = connection
         self._params = {"run": run_id, "case_set": self.run.case_set_id, **run_range(run_id)}
 
     def rows(self, sql: str, /, **params: Any) -> Sequence[Any]:
-        return self.connection.execute(text(sql), self._params | params).all()
+        return self.connection.rows(sql, **self._params | params)
 
     @cached_property
     def has_graded_gaps(self) -> bool:
@@ -42,26 +40,23 @@ class Snapshot:
 
     def avoid_loops(self) -> None:
         """Call before joining whole runs. Expecting one row, Postgres would scan one side for each of the other."""
-        self.connection.exec_driver_sql("SET LOCAL enable_nestloop = off")
+        self.connection.rows("SET LOCAL enable_nestloop = off")
 
     def stream(self, sql: str, /, **params: Any) -> Iterator[Any]:
         """Through a server-side cursor, so memory stays level. Postgres makes a batch while the last is used."""
-        statement = text(sql).execution_options(yield_per=_BATCH_ROWS)
-        with (
-            self.connection.execute(statement, self._params | params) as result,
-            ThreadPoolExecutor(1) as ahead,
-        ):
-            batch = result.fetchmany(_BATCH_ROWS)
+        batches = self.connection.batches(sql, _BATCH_ROWS, **self._params | params)
+        with ThreadPoolExecutor(1) as ahead:
+            batch = next(batches, None)
             while batch:
-                following = ahead.submit(result.fetchmany, _BATCH_ROWS) if len(batch) == _BATCH_ROWS else None
+                following = ahead.submit(next, batches, None) if len(batch) == _BATCH_ROWS else None
                 time.sleep(0)  # Lets that thread send its request.
                 yield from batch
-                batch = following.result() if following else []
+                batch = following.result() if following else None
 
 
 @contextmanager
 def snapshot_of(ledger: Ledger, run_id: int) -> Iterator[Snapshot]:
     with ledger.snapshot() as connection:
         # Statistics know nothing of a new run, so Postgres expects one row and would gladly sort a million.
-        connection.exec_driver_sql("SET LOCAL enable_sort = off")
+        connection.rows("SET LOCAL enable_sort = off")
         yield Snapshot(connection, run_id)

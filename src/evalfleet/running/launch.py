@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import structs
-from sqlalchemy import Connection
 
 from evalfleet.connect import Fleet
 from evalfleet.evalfile import Eval
@@ -16,6 +15,7 @@ from evalfleet_broker.limits import forget_trouble
 from evalfleet_broker.queues import Queues
 from evalfleet_ledger import carrying, case_sets, importing, lifecycle
 from evalfleet_ledger.case_sets import CaseSet
+from evalfleet_ledger.database import Transaction
 from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.outcomes import RETRYABLE
 from evalfleet_ledger.plan import Plan
@@ -53,7 +53,7 @@ def launch(fleet: Fleet, evaluation: Eval, options: Options, down: Mapping[str, 
     return launched
 
 
-def store_cases(tx: Connection, evaluation: Eval) -> CaseSet:
+def store_cases(tx: Transaction, evaluation: Eval) -> CaseSet:
     source, unread = evaluation.source_digest(), None
     plan = next((plan for plan in evaluation.plans if plan.agent), None)
     if plan and plan.agent:
@@ -72,7 +72,7 @@ def store_cases(tx: Connection, evaluation: Eval) -> CaseSet:
 
 
 def to_call(
-    tx: Connection, decision: Decision, plan: Plan, cases: int, reasons: Collection[str] = RETRYABLE
+    tx: Transaction, decision: Decision, plan: Plan, cases: int, reasons: Collection[str] = RETRYABLE
 ) -> int:
     """How many slots the model would be called for."""
     if plan.imported:
@@ -90,7 +90,7 @@ def changes(decision: Decision) -> str:
 
 
 def _create(
-    tx: Connection, decision: Decision, plan: Plan, cases: CaseSet, *, fresh: bool
+    tx: Transaction, decision: Decision, plan: Plan, cases: CaseSet, *, fresh: bool
 ) -> tuple[int, str]:
     kept = decision.kept.total()
     run_id = lifecycle.create(
@@ -115,12 +115,12 @@ def _create(
     return run_id, changes(decision) + note
 
 
-def stage_outputs(tx: Connection, evaluation: Eval, plan: Plan, cases: CaseSet) -> importing.Matched:
+def stage_outputs(tx: Transaction, evaluation: Eval, plan: Plan, cases: CaseSet) -> importing.Matched:
     outputs = evaluation.outputs[plan.label]
     return importing.stage(tx, outputs.read(evaluation.cases), cases, plan.repetitions, outputs.label)
 
 
-def _import(tx: Connection, evaluation: Eval, plan: Plan, cases: CaseSet) -> tuple[int, str]:
+def _import(tx: Transaction, evaluation: Eval, plan: Plan, cases: CaseSet) -> tuple[int, str]:
     matched = stage_outputs(tx, evaluation, plan, cases)
     run_id = lifecycle.create(tx, plan, cases, lifecycle.Standing())
     importing.accept(tx, run_id, cases.size, plan.repetitions)
@@ -130,7 +130,7 @@ def _import(tx: Connection, evaluation: Eval, plan: Plan, cases: CaseSet) -> tup
 
 def resume(
     fleet: Fleet,
-    tx: Connection,
+    tx: Transaction,
     decision: Decision,
     plan: Plan,
     reasons: Collection[str],

@@ -1,14 +1,14 @@
 """A changed `base_url` with no `provider`. It may be the same server, so nothing is bought again unasked."""
 
 from msgspec.structs import replace
-from sqlalchemy import Connection
 
 from evalfleet_ledger import carrying
+from evalfleet_ledger.database import Transaction
 from evalfleet_ledger.plan import Plan, Route
 from evalfleet_ledger.runs import Run
 
 
-def only_moved(tx: Connection, run: Run, now: Plan) -> str | None:
+def only_moved(tx: Transaction, run: Run, now: Plan) -> str | None:
     """Why to stop, if URLs alone would keep this run's outputs, or a judge's verdicts, from being used."""
     then = run.plan
     moved: dict[str, tuple[str, str]] = {}

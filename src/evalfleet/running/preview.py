@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
-from sqlalchemy import Connection
 
 from evalfleet.connect import ledger_on
 from evalfleet.evalfile import Eval
@@ -15,6 +14,7 @@ from evalfleet.running.options import Options
 from evalfleet.running.reuse import Decision
 from evalfleet_ledger import carrying, case_sets, lifecycle
 from evalfleet_ledger.case_sets import CaseSet
+from evalfleet_ledger.database import Transaction
 from evalfleet_ledger.outcomes import Usage
 from evalfleet_ledger.plan import Case, Message, Plan, text_of
 from evalfleet_ledger.text import pack_json, unpack_json
@@ -70,7 +70,7 @@ def _shown(message: Message) -> str:
 
 
 def _preview_run(
-    tx: Connection, evaluation: Eval, plan: Plan, cases: CaseSet, options: Options
+    tx: Transaction, evaluation: Eval, plan: Plan, cases: CaseSet, options: Options
 ) -> RunPreview:
     decision = reuse.decide(tx, plan, cases, options.mode)
     if plan.imported and decision.action == "new":
@@ -99,7 +99,7 @@ def _preview_run(
 
 
 def _estimate(
-    tx: Connection, plan: Plan, cases: CaseSet, decision: Decision, to_call: int
+    tx: Transaction, plan: Plan, cases: CaseSet, decision: Decision, to_call: int
 ) -> tuple[float | None, str]:
     earlier = decision.earlier
     judges = [
@@ -140,7 +140,7 @@ def _estimate(
     return round(total, 6), ", and ".join(parts)
 
 
-def _to_judge(tx: Connection, plan: Plan, cases: CaseSet, decision: Decision, grader_digest: str) -> int:
+def _to_judge(tx: Transaction, plan: Plan, cases: CaseSet, decision: Decision, grader_digest: str) -> int:
     """Of the outputs that need no call."""
     if plan.imported and decision.action == "new":
         return decision.to_grade

@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct, field
-from sqlalchemy import Connection
 
 from evalfleet.running import moves
 from evalfleet.running.options import Mode
@@ -14,6 +13,7 @@ from evalfleet_ledger import carrying, case_sets, compatibility, lifecycle
 from evalfleet_ledger.carrying import Amount, Kind
 from evalfleet_ledger.case_sets import CaseSet
 from evalfleet_ledger.compatibility import Basis
+from evalfleet_ledger.database import Transaction
 from evalfleet_ledger.identity import Finding, Verdict, attribution, unpack_evidence
 from evalfleet_ledger.plan import Plan
 from evalfleet_ledger.runs import Run
@@ -47,7 +47,7 @@ class Decision(Struct, kw_only=True):
 class Scales:
     """Weighs earlier outputs against one plan, at one moment on the ledger's clock."""
 
-    def __init__(self, tx: Connection, plan: Plan) -> None:
+    def __init__(self, tx: Transaction, plan: Plan) -> None:
         self._tx, self._plan = tx, plan
         now: datetime = lifecycle.now(tx)
         self.window = compatibility.window(now, plan.assume_unchanged_within_s)
@@ -60,7 +60,7 @@ class Scales:
             yield kind, compatibility.basis(finding.verdict, in_window=kind.in_window), finding, amount
 
 
-def resuming(tx: Connection, run: Run, plan: Plan) -> Decision:
+def resuming(tx: Transaction, run: Run, plan: Plan) -> Decision:
     decision = Decision(action="resume", earlier=run)
     for _, basis, finding, amount in Scales(tx, plan).weigh(run, run.snapshot):
         decision.note(basis, finding, amount.outputs)
@@ -68,7 +68,7 @@ def resuming(tx: Connection, run: Run, plan: Plan) -> Decision:
     return decision
 
 
-def decide(tx: Connection, plan: Plan, cases: CaseSet, mode: Mode) -> Decision:
+def decide(tx: Transaction, plan: Plan, cases: CaseSet, mode: Mode) -> Decision:
     """Leaves the outputs to carry over as `carrying`'s offers."""
     carrying.begin(tx)
     earlier = lifecycle.earlier(tx, plan)
@@ -102,7 +102,7 @@ def _comparable(run: Run, plan: Plan) -> bool:
     return compatibility.compare_plans(run.plan, plan).verdict is not Verdict.MISMATCH
 
 
-def _regrade(tx: Connection, source: Run, plan: Plan, cases: CaseSet, *, redo: bool) -> Decision:
+def _regrade(tx: Transaction, source: Run, plan: Plan, cases: CaseSet, *, redo: bool) -> Decision:
     """Every output is kept whatever its verdict, and no gap is called. `redo` calls the mismatched ones."""
     decision = Decision(action="redo-mismatched" if redo else "regrade", earlier=source)
     decision.changes = list(_changes(tx, source, plan, cases))
@@ -124,7 +124,7 @@ def _regrade(tx: Connection, source: Run, plan: Plan, cases: CaseSet, *, redo: b
     return decision
 
 
-def _carry_over(tx: Connection, earlier: list[Run], plan: Plan, cases: CaseSet) -> Decision:
+def _carry_over(tx: Transaction, earlier: list[Run], plan: Plan, cases: CaseSet) -> Decision:
     decision = Decision(
         action="carry-over", earlier=earlier[0], changes=list(_changes(tx, earlier[0], plan, cases))
     )
@@ -157,7 +157,7 @@ def _carry_over(tx: Connection, earlier: list[Run], plan: Plan, cases: CaseSet) 
     return decision
 
 
-def _changes(tx: Connection, source: Run, plan: Plan, cases: CaseSet) -> Iterator[str]:
+def _changes(tx: Transaction, source: Run, plan: Plan, cases: CaseSet) -> Iterator[str]:
     then = source.plan
     yield from compatibility.plan_changes(then, plan)
     if source.case_set_id == cases.id:
