@@ -9,10 +9,9 @@ from typing import NamedTuple
 from evalfleet_ledger.plan import Route
 from evalfleet_ledger.text import pack_json, unpack_json
 
-_DATE = r"[-@_](?:20\d\d-?(?:0[1-9]|1[0-2])-?[0-3]\d|(?:0[1-9]|1[0-2])[0-3]\d)"
-_DATE_SUFFIX = re.compile(_DATE)
-# Four digits after a name may be a size, as in "-1024", and a size pins nothing.
-_DATED = re.compile(rf"(?!.1024$){_DATE}(?:-v\d+:\d+)?$")
+_MONTH, _DAY = r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+_DATE = re.compile(rf"[-@_](?:20\d\d-?{_MONTH}-?{_DAY}|(?P<short>{_MONTH}{_DAY}))")
+_DATED = re.compile(rf"{_DATE.pattern}(?:-v\d+:\d+)?$")  # Bedrock adds a version.
 
 
 class Verdict(StrEnum):
@@ -67,12 +66,18 @@ def unpack_evidence(evidence: str) -> list[Observation]:
 
 def is_dated(model: str) -> bool:
     """A dated id always means the same weights."""
-    return bool(_DATED.search(model))
+    found = _DATED.search(model)
+    return bool(found and not (found["short"] and _may_be_size(found["short"])))
+
+
+def _may_be_size(digits: str) -> bool:
+    """Widths and context lengths are multiples of 8, written with no leading zero."""
+    return not digits.startswith("0") and int(digits) % 8 == 0
 
 
 def names_model(served: str, model: str) -> bool:
     """Whether `served` is this name, or this name plus a date."""
-    return served == model or (served.startswith(model) and bool(_DATE_SUFFIX.fullmatch(served, len(model))))
+    return served == model or (served.startswith(model) and bool(_DATE.fullmatch(served, len(model))))
 
 
 def attribution(route: Route, snapshot: str | None, observations: Iterable[Observation]) -> Finding:

@@ -76,5 +76,15 @@ def test_only_a_date_pins_a_name():
     assert not any(map(is_dated, ["gpt-4o", "llama-3-8b-8192", "mistral-latest", "embed-1024x", "bert-1024"]))
 
 
+@pytest.mark.parametrize("suffix", ["1106", "1212", "0528", "0128", "2024-10-24", "20241024-v1:0"])
+def test_a_date_that_cannot_be_a_size_pins(suffix):
+    assert is_dated(f"model-{suffix}")
+
+
+@pytest.mark.parametrize("suffix", ["1000", "1008", "1024", "1024-v1:0", "1120", "1200", "1216", "0139"])
+def test_what_may_be_a_size_or_is_no_day_pins_nothing(suffix):
+    assert not is_dated(f"model-{suffix}")
+
+
 def test_no_window_admits_nothing():
     assert window(datetime.now(UTC), None) == (None, None)
