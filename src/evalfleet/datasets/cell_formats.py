@@ -49,14 +49,13 @@ def _digits(value: Decimal, token: str) -> str | None:
     if whole.endswith(",") or (scientific and whole != "0"):
         return None
     if scientific:
-        mantissa, exponent = f"{float(value):.{len(places)}E}".split("E")
-        return f"{mantissa}E{exponent}"
+        # Rounded first: a float would take a half to the even digit, and a spreadsheet takes it up.
+        significant = Context(prec=len(places) + 1, rounding=ROUND_HALF_UP).plus(value)
+        return f"{float(significant):.{len(places)}E}"
     rounded = _EXACT.quantize(value, Decimal(1).scaleb(-len(places)))
     before, _, after = f"{rounded:{',' * (',' in whole)}f}".partition(".")
-    before, after = (
-        before.lstrip("0").zfill(whole.count("0")),
-        after.rstrip("0").ljust(places.count("0"), "0"),
-    )
+    before = before.lstrip("0").zfill(whole.count("0"))
+    after = after.rstrip("0").ljust(places.count("0"), "0")
     return f"{before}.{after}" if places else before
 
 
@@ -80,7 +79,9 @@ def show_number(value: float, code: str) -> str | None:
     exact = Decimal(value if isinstance(value, int) else f"{value:.15g}")  # A spreadsheet keeps 15 digits.
     sections = _sections("General" if code == "@" else code)
     at = 1 if exact < 0 and len(sections) > 1 else 2 if exact == 0 and len(sections) > 2 else 0
-    tokens = sections[at] if sections[at] != ["@"] else sections[(at := 0)]
+    if sections[at] == ["@"]:  # The section for text.
+        at = 0
+    tokens = sections[at]
     numeric = [token for token in tokens if token[0] in "#0" or token.lower() == "general"]
     if len(numeric) > 1 or not exact.is_finite():
         return None
@@ -112,12 +113,10 @@ def show_moment(value: datetime.date | datetime.time, code: str) -> str | None:
         }
     parts: list[str | None] = []
     for at, (token, kind) in enumerate(zip(tokens, kinds, strict=True)):
-        after_hours, before_seconds = (
-            "".join(kinds[:at]).endswith("h"),
-            "".join(kinds[at + 1 :]).startswith("s"),
-        )
+        after_hours = "".join(kinds[:at]).endswith("h")
+        before_seconds = "".join(kinds[at + 1 :]).startswith("s")
         if kind == "m" and len(token) < 3 and (after_hours or before_seconds):
-            kind = "n"
+            kind = "n"  # Minutes, which a format spells as it does months.
         if token.upper() == "AM/PM":
             parts.append("PM" if getattr(value, "hour", 0) >= 12 else "AM")
         elif kind not in fields:
