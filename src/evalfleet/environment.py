@@ -2,11 +2,11 @@
 
 import os
 import re
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from evalfleet.terminal import tell
 from evalfleet_ledger.errors import UsageError
 
 _CREDENTIAL = {"KEY", "APIKEY", "TOKEN", "SECRET"}
@@ -56,10 +56,8 @@ def _allowed(path: Path, may_set: Callable[[str], bool], quiet: bool) -> dict[st
     ignored = [name for name in values if not may_set(name) and name not in os.environ]
     note = f"Ignoring {', '.join(ignored)} in {path}, which may not set them. Export any that you want."
     if ignored and not quiet and note not in _mentioned:
-        from evalfleet.cli.output import harmless
-
         _mentioned.add(note)
-        print(harmless(note), file=sys.stderr)
+        tell(note)
     return {name: value for name, value in values.items() if may_set(name)}
 
 

@@ -5,7 +5,7 @@ import logging
 import os
 from datetime import UTC, datetime
 
-from evalfleet.cli.output import harmless
+from evalfleet.terminal import harmless
 
 _IDS = ("run", "slot_id", "attempt_id")
 

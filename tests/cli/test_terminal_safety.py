@@ -1,13 +1,14 @@
 import logging
 import re
+import subprocess
 import sys
 
 import pytest
 
 from evalfleet import logs
-from evalfleet.cli.output import console
 from evalfleet.running.progress import Progress
 from evalfleet.simulator import Reply
+from evalfleet.terminal import console
 from evalfleet_ledger import runs
 from tests.support.project import by_case, question
 
@@ -28,6 +29,12 @@ def test_completion_with_no_ledger_is_silent_and_makes_none(folder, command, mon
     assert complete(command, monkeypatch, "evalfleet req") == ["requeue"]
     assert complete(command, monkeypatch, "evalfleet run ev") == []  # So the shell offers files.
     assert not list(folder.iterdir())
+
+
+def test_logging_does_not_import_the_command_line():
+    """Every worker would start later for it."""
+    code = "import sys, evalfleet.logs; sys.exit('evalfleet.cli' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_no_command_passes_on_control_characters(here, command, monkeypatch, capfd):

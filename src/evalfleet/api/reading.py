@@ -11,7 +11,6 @@ from rich.text import Text
 from evalfleet.api.defining import Eval, PathLike
 from evalfleet.api.keeper import KEEPER, local_home
 from evalfleet.api.user_code import refuse_reentry
-from evalfleet.cli.output import console
 from evalfleet.connect import ledger_on
 from evalfleet.environment import load_env
 from evalfleet.local import Servers, open_servers
@@ -19,6 +18,7 @@ from evalfleet.local.home import Home
 from evalfleet.reports import Summary, comparison, exit_code, print_report, summarize
 from evalfleet.reports.rows import BY_GRADER, COLUMNS, Rows
 from evalfleet.running import preview
+from evalfleet.terminal import console
 from evalfleet_ledger import runs as ledger_runs
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import UsageError

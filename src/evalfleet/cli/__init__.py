@@ -21,10 +21,9 @@ from evalfleet.cli import (
     starting,
     viewing,
 )
-from evalfleet.cli.completion import complete_runs
 from evalfleet.cli.examples import epilog
-from evalfleet.cli.output import harmless
 from evalfleet.environment import load_env
+from evalfleet.terminal import tell
 from evalfleet_ledger.errors import LedgerUnavailable, UsageError
 
 # In the order of `--help`. A command's docstring is its help, and it sets an exit code with `typer.Exit`.
@@ -58,9 +57,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def main() -> None:
-    gc.set_threshold(
-        50_000
-    )  # Imports and rows make little garbage, and looking for it took a tenth of the time.
+    # Imports and rows make little garbage, and looking for it takes a tenth of the time.
+    gc.set_threshold(50_000)
     try:
         build()(prog_name="evalfleet")
     finally:
@@ -78,9 +76,7 @@ def build() -> Any:
     app.callback(epilog=epilog(""))(_options)
     for name, command in COMMANDS.items():
         app.command(name, epilog=epilog(name))(_with_exit_codes(command))
-    group = typer.main.get_command(app)
-    complete_runs(group)
-    return group
+    return typer.main.get_command(app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -115,7 +111,7 @@ def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
             finally:
                 sys.stdout.flush()
         except (UsageError, LedgerUnavailable) as error:
-            print(f"Error: {harmless(str(error))}", file=sys.stderr)
+            tell(f"Error: {error}")
             raise typer.Exit(2) from None
         except KeyboardInterrupt:
             raise typer.Exit(130) from None

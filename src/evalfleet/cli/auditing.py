@@ -2,8 +2,8 @@
 
 import typer
 
-from evalfleet.cli.output import AsJson, print_json
-from evalfleet.cli.reading import RunName
+from evalfleet.cli.options import AsJson, RunName
+from evalfleet.terminal import print_json
 
 
 def audit(run: RunName, as_json: AsJson = False) -> None:

@@ -4,12 +4,20 @@ from typing import Annotated, Literal
 
 import typer
 
-from evalfleet.cli.output import AsJson, print_json
+from evalfleet.cli.options import AsJson, run_names
+from evalfleet.terminal import print_json
 
 
 def compare(
-    first: Annotated[str, typer.Argument(metavar="A", help="The baseline run, or an eval with two models.")],
-    second: Annotated[str | None, typer.Argument(metavar="[B]", help="The run to set against it.")] = None,
+    first: Annotated[
+        str,
+        typer.Argument(
+            metavar="A", help="The baseline run, or an eval with two models.", autocompletion=run_names
+        ),
+    ],
+    second: Annotated[
+        str | None, typer.Argument(metavar="[B]", help="The run to set against it.", autocompletion=run_names)
+    ] = None,
     only: Annotated[
         Literal["better", "worse"] | None, typer.Option(help="List only the cases that went this way in B.")
     ] = None,

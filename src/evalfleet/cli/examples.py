@@ -61,10 +61,8 @@ EXAMPLES: dict[str, dict[str, str]] = {
 }
 
 
-def epilog(command: str) -> str | None:
-    examples = EXAMPLES.get(command)
-    if not examples:
-        return None
+def epilog(command: str) -> str:
+    examples = EXAMPLES[command]
     width = max(map(len, examples))
     lines = (f"  evalfleet {arguments:{width}}  # {purpose}" for arguments, purpose in examples.items())
     return "\n".join(["\b", "Examples:", *lines])  # \b stops the lines from being wrapped into one.

@@ -1,15 +1,11 @@
 """The fleet's processes, and the local servers."""
 
-import sys
 from typing import Annotated
 
 import typer
 
-from evalfleet.cli.output import AsJson, print_json
-
-JsonLogs = Annotated[
-    bool, typer.Option("--json-logs", help="Log JSON lines, as EVALFLEET_LOG_FORMAT=json does.")
-]
+from evalfleet.cli.options import AsJson, JsonLogs
+from evalfleet.terminal import print_json, tell
 
 
 def worker(
@@ -66,7 +62,7 @@ def migrate() -> None:
     from evalfleet_ledger.schema import REVISION
 
     with open_servers(broker=False) as servers, ledger_on(servers, upgrade=True) as ledger:
-        print(f"The ledger at {ledger} has format {REVISION}.", file=sys.stderr)
+        tell(f"The ledger at {ledger} has format {REVISION}.")
 
 
 def up() -> None:
@@ -80,7 +76,7 @@ def up() -> None:
     with ledger_on(servers):
         for name, value in servers.env.items():
             print(f"export {name}={shlex.quote(value)}")
-    print("The local servers are running. `evalfleet down` stops them.", file=sys.stderr)
+    tell("The local servers are running. `evalfleet down` stops them.")
 
 
 def down() -> None:
@@ -88,4 +84,4 @@ def down() -> None:
     from evalfleet import local
 
     if local.down():
-        print("The local servers are stopped.", file=sys.stderr)
+        tell("The local servers are stopped.")

@@ -1,17 +1,12 @@
 """Commands that stop or remove runs."""
 
-import sys
 from typing import Annotated
 
 import typer
 
-from evalfleet.cli.output import harmless
-from evalfleet.cli.reading import RunName
+from evalfleet.cli.options import RunName
+from evalfleet.terminal import harmless, tell
 from evalfleet_ledger.errors import UsageError
-
-
-def _say(text: str) -> None:
-    print(harmless(text), file=sys.stderr)
 
 
 def pause(run: RunName) -> None:
@@ -23,9 +18,9 @@ def pause(run: RunName) -> None:
         for found in runs.named(ledger, run):
             if found.state in ("running", "incomplete"):
                 lifecycle.pause(ledger, found.id, "operator: paused with `evalfleet pause`.")
-                _say(f"Paused {found.name}.")
+                tell(f"Paused {found.name}.")
             else:
-                _say(f"{found.name} is {found.state} already.")
+                tell(f"{found.name} is {found.state} already.")
 
 
 def cancel(run: RunName) -> None:
@@ -36,10 +31,10 @@ def cancel(run: RunName) -> None:
     with open_ledger() as ledger:
         for found in runs.named(ledger, run):
             if found.state in ("complete", "cancelled"):
-                _say(f"{found.name} is {found.state} already.")
+                tell(f"{found.name} is {found.state} already.")
             else:
                 lifecycle.cancel(ledger, found.id)
-                _say(f"Cancelled {found.name}.")
+                tell(f"Cancelled {found.name}.")
 
 
 def delete(
@@ -59,4 +54,4 @@ def delete(
         if not confirmed:
             raise UsageError("Nothing was deleted. Answer y, or pass --yes.")
         deleting.delete(ledger, doomed)
-        _say(f"Deleted {what}.")
+        tell(f"Deleted {what}.")

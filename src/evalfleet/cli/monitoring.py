@@ -1,19 +1,12 @@
 """Watching a fleet: `flower`, `metrics` and `health`."""
 
-import sys
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from evalfleet.cli.fleet import JsonLogs
-from evalfleet.cli.output import harmless
-
-Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 picks a free one.")]
-Host = Annotated[
-    str,
-    typer.Option(help="The address to listen on. Beyond loopback, set EVALFLEET_MONITOR_AUTH=USER:PASSWORD."),
-]
+from evalfleet.cli.options import Host, JsonLogs, Port
+from evalfleet.terminal import tell
 
 
 def flower(port: Port = 5555, host: Host = "127.0.0.1", json_logs: JsonLogs = False) -> None:
@@ -46,13 +39,14 @@ def health(
     worker: Annotated[bool, typer.Option("--worker", help="Also need a live worker on this host.")] = False,
     reconciler: Annotated[bool, typer.Option("--reconciler", help="Also need a live reconciler.")] = False,
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Also need Flower or metrics on this local port.")
+        int | None,
+        typer.Option(min=1, max=65535, help="Also need Flower, metrics or the viewer on this local port."),
     ] = None,
 ) -> None:
     """Exit 0 if Postgres and Redis answer, and 1 if not."""
     from evalfleet.monitoring.health import of_fleet, of_server
 
     if trouble := of_fleet(worker=worker, reconciler=reconciler) or (port and of_server(port)):
-        print(harmless(trouble), file=sys.stderr)
+        tell(trouble)
         raise typer.Exit(1)
-    print("Healthy.", file=sys.stderr)
+    tell("Healthy.")

@@ -5,15 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from evalfleet.cli.output import AsJson, console, harmless, print_json
-
-RunName = Annotated[
-    str,
-    typer.Argument(
-        metavar="RUN", help="A run, such as gsm8k/a@1, or an eval's name for the latest run of each model."
-    ),
-]
-Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the gates as JUnit XML.")]
+from evalfleet.cli.options import AsJson, Junit, RunName
+from evalfleet.terminal import print_json, tell
 
 
 def report(
@@ -46,7 +39,7 @@ def report(
             write_report(summaries, output, ledger)
     print_report(summaries, as_json)
     if output:
-        _say(f"Wrote {output}.")
+        tell(f"Wrote {output}.")
     if junit:
         write_junit(summaries, junit)
     raise typer.Exit(exit_code(summaries))
@@ -119,8 +112,4 @@ def export(
     with open_ledger() as ledger:
         rows = export_runs(ledger, runs.named(ledger, run), table, output)
     if output:
-        _say(f"Wrote {counted(rows, 'row')} to {output}.")
-
-
-def _say(note: str) -> None:
-    console(stderr=True).print(harmless(note), soft_wrap=True)
+        tell(f"Wrote {counted(rows, 'row')} to {output}.")

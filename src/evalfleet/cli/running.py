@@ -1,15 +1,16 @@
 """Commands that plan and spend."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import evalfleet
-from evalfleet.cli.output import AsJson, harmless, print_json
-from evalfleet.cli.reading import Junit, RunName
+from evalfleet.cli.options import AsJson, Junit, RunName
 from evalfleet.running.options import WORKERS_MAX
+from evalfleet.terminal import harmless, print_json
 
 EvalFile = Annotated[Path, typer.Argument(metavar="FILE", help="The eval file.")]
 Workers = Annotated[
@@ -60,19 +61,16 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run an eval file, or resume it, and report."""
-    _finish(
-        lambda: evalfleet.run(
-            file,
-            workers=workers,
-            detach=detach,
-            fresh=fresh,
-            redo_mismatched=redo_mismatched,
-            assume_unchanged=assume_unchanged,
-        ),
-        detach,
-        junit,
-        as_json,
+    call = partial(
+        evalfleet.run,
+        file,
+        workers=workers,
+        detach=detach,
+        fresh=fresh,
+        redo_mismatched=redo_mismatched,
+        assume_unchanged=assume_unchanged,
     )
+    _run_and_report(call, detach, junit, as_json)
 
 
 def requeue(
@@ -92,33 +90,35 @@ def requeue(
     as_json: AsJson = False,
 ) -> None:
     """Give a run's dead letters a new allowance of attempts, and run them."""
+    if dry_run:
+        _count_dead_letters(run, reason or [], since, as_json)
+        return
+    call = partial(
+        evalfleet.requeue,
+        run,
+        reasons=reason or (),
+        since=since,
+        workers=workers,
+        detach=detach,
+        assume_unchanged=assume_unchanged,
+    )
+    _run_and_report(call, detach, junit, as_json)
+
+
+def _count_dead_letters(run: str, reasons: list[str], since: str | None, as_json: bool) -> None:
     from evalfleet.running.selection import Selection
 
-    if not dry_run:
-        _finish(
-            lambda: evalfleet.requeue(
-                run,
-                reasons=reason or (),
-                since=since,
-                workers=workers,
-                detach=detach,
-                assume_unchanged=assume_unchanged,
-            ),
-            detach,
-            junit,
-            as_json,
-        )
-    previews = Selection.parse(reason or [], since).preview(run)
+    previews = Selection.parse(reasons, since).preview(run)
     if as_json:
         print_json({"dry_run": True, "runs": previews})
         return
     for each in previews:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in each.by_reason.items())
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in each.by_reason.items())
         others = f", and go on with {each.other_gaps:,} other gaps" if each.other_gaps else ""
-        print(harmless(f"{each.run}: would requeue {each.would_requeue:,} ({reasons or 'none'}){others}."))
+        print(harmless(f"{each.run}: would requeue {each.would_requeue:,} ({counts or 'none'}){others}."))
 
 
-def _finish(
+def _run_and_report(
     call: "Callable[[], evalfleet.Report]", detached: bool, junit: Path | None, as_json: bool
 ) -> None:
     try:

@@ -6,14 +6,12 @@ from typing import Annotated
 
 import typer
 
-from evalfleet.cli.output import harmless
+from evalfleet.terminal import harmless
+
+NewFile = Annotated[Path, typer.Argument(metavar="[FILE]", help="The eval file, or a folder for it.")]
 
 
-def init(
-    path: Annotated[Path, typer.Argument(metavar="[FILE]", help="The eval file, or a folder for it.")] = Path(
-        "eval.yaml"
-    ),
-) -> None:
+def init(path: NewFile = Path("eval.yaml")) -> None:
     """Write a commented eval file, a small dataset, and a schema for your editor."""
     from evalfleet.starter import write_files
 

@@ -3,8 +3,7 @@
 from contextlib import closing
 from functools import partial
 
-from evalfleet.cli.fleet import JsonLogs
-from evalfleet.cli.monitoring import Host, Port
+from evalfleet.cli.options import Host, JsonLogs, Port
 
 
 def view(port: Port = 7878, host: Host = "127.0.0.1", json_logs: JsonLogs = False) -> None:

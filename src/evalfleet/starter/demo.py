@@ -6,9 +6,9 @@ from pathlib import Path
 from random import Random
 
 import evalfleet
-from evalfleet.cli.output import console
 from evalfleet.reports import print_report
 from evalfleet.simulator import Reply, Seen, Simulator
+from evalfleet.terminal import console
 
 CASES = 200
 OUTAGE_AFTER = 170
@@ -71,7 +71,7 @@ def run() -> int:
             f"{CASES} questions. The provider goes down after {OUTAGE_AFTER} of them.",
         )
         first = evalfleet.run(path, workers=1, fresh=True)
-        print_report(first.summaries, False)
+        print_report(first.summaries, as_json=False)
 
         [before] = first.summaries
         model.mended, served = True, provider.requests
@@ -80,7 +80,7 @@ def run() -> int:
             f"The outage left {before.gaps} gaps, and none counts as a wrong answer. Now the provider is back.",
         )
         second = evalfleet.requeue(before, workers=1)
-        print_report(second.summaries, False)
+        print_report(second.summaries, as_json=False)
 
     _say(
         f"The requeue made {provider.requests - served} requests, and left the {before.results} results alone.",
