@@ -1,5 +1,6 @@
 """The arguments and options that several commands take."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 import typer
 
 from evalfleet.environment import load_env
+from evalfleet.terminal import harmless
 from evalfleet_ledger.errors import LedgerUnavailable, UsageError
 
 # Shells paste a completion into the command line unquoted, and zsh evaluates it.
@@ -27,6 +29,16 @@ def run_names() -> list[str]:
     return sorted(filter(_PLAIN.fullmatch, names))
 
 
+def _writable(path: Path | None) -> Path | None:
+    """The file is written after the run, when a mistake in its name would hide the exit code."""
+    if path:
+        nearest = next(filter(os.path.exists, [path, *path.absolute().parents]))
+        fits = not nearest.is_dir() if nearest == path else nearest.is_dir()
+        if not (fits and os.access(nearest, os.W_OK)):
+            raise typer.BadParameter(harmless(f"cannot write {path}. Name another file."))
+    return path
+
+
 RunName = Annotated[
     str,
     typer.Argument(
@@ -36,7 +48,9 @@ RunName = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
-Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the gates as JUnit XML.")]
+Junit = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also write the gates as JUnit XML.", callback=_writable)
+]
 JsonLogs = Annotated[
     bool, typer.Option("--json-logs", help="Log JSON lines, as EVALFLEET_LOG_FORMAT=json does.")
 ]
