@@ -11,6 +11,8 @@ from evalfleet_ledger.plan import VARIABLE, Plan, Route, Source
 Basis = Literal["verified", "assumed", "unknown", "mismatch"]
 Compatibility = Literal["fresh", "verified", "assumed-not-verified", "unknown", "mismatch"]
 
+_WINDOW_MAX_S = 1e10  # Three centuries. A much longer window would begin before any datetime.
+
 
 def changed(what: str, then: object, now: object) -> Iterator[str]:
     if then != now:
@@ -78,8 +80,12 @@ def plan_changes(then: Plan, now: Plan) -> Iterator[str]:
         yield "fallbacks changed"
     old, new = then.identity["graders"], now.identity["graders"]
     for name in sorted(old.keys() | new.keys()):
-        if old.get(name) != new.get(name):
-            yield f"grader {name} {'is new' if name not in old else 'changed' if name in new else 'was removed'}"
+        if name not in old:
+            yield f"grader {name} is new"
+        elif name not in new:
+            yield f"grader {name} was removed"
+        elif old[name] != new[name]:
+            yield f"grader {name} changed"
     for key in then.outcomes.__struct_fields__:
         yield from changed(f"outcomes.{key}", getattr(then.outcomes, key), getattr(now.outcomes, key))
 
@@ -103,7 +109,7 @@ def window(now: datetime, within_s: float | None) -> tuple[datetime, datetime] |
     """When an original attempt must have begun to be assumed unchanged. A missing time is in no window."""
     if not within_s:
         return None, None
-    return now - timedelta(seconds=min(within_s, 1e10)), now
+    return now - timedelta(seconds=min(within_s, _WINDOW_MAX_S)), now
 
 
 def basis(verdict: Verdict, *, in_window: bool) -> Basis:

@@ -7,11 +7,12 @@ from msgspec import Struct, field, to_builtins
 from evalfleet_ledger.text import digest
 
 DIGEST_VERSION = 1
-IMPORTED = (
-    "imported"  # The `api` of a route whose outputs come from a file. Its `provider` holds their digest.
-)
+# The `api` of a route whose outputs come from a file. Its `provider` holds their digest.
+IMPORTED = "imported"
 VARIABLE = "$"  # A source with this before its name is an environment variable, and has no digest.
-_IMAGE_BYTES = 6000
+_IMAGE_BYTES = 6000  # Of text that costs about as much as an image.
+
+Treatment = Literal["grade", "fail", "exclude"]
 
 # One form for every protocol:
 #   {"role": "system" | "user" | "assistant", "content": text}
@@ -134,16 +135,15 @@ class GraderSpec(Struct, frozen=True, kw_only=True):
 
 
 class OutcomePolicy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    truncated: Literal["grade", "fail", "exclude"] = "grade"
-    refused: Literal["grade", "fail", "exclude"] = "grade"
-    limited: Literal["grade", "fail", "exclude"] = "grade"
+    truncated: Treatment = "grade"
+    refused: Treatment = "grade"
+    limited: Treatment = "grade"
     ungraded: Literal["gap", "fail"] = "gap"
 
-    def of(self, finish: str | None) -> Literal["grade", "fail", "exclude"]:
+    def of(self, finish: str | None) -> Treatment:
         """What becomes of an answer that ended this way."""
-        return {"truncated": self.truncated, "refused": self.refused, "limited": self.limited}.get(
-            finish or "", "grade"
-        )
+        by_finish = {"truncated": self.truncated, "refused": self.refused, "limited": self.limited}
+        return by_finish.get(finish or "", "grade")
 
 
 class RetryPolicy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -193,13 +193,13 @@ class Plan(Struct, frozen=True, kw_only=True):
         agent = self.agent and {
             key: value for key, value in to_builtins(self.agent).items() if key != "not_input"
         }
+        helpers = {name: route.identity for name, route in self.helpers.items()}
         return {
             "route": self.route.identity,
             "fallbacks": [route.identity for route in self.fallbacks],
             "repetitions": self.repetitions,
-        } | _present(
-            {"agent": agent, "helpers": {name: route.identity for name, route in self.helpers.items()}}
-        )
+            **_present({"agent": agent, "helpers": helpers}),
+        }
 
     @property
     def identity(self) -> dict[str, Any]:

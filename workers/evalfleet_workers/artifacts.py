@@ -42,19 +42,23 @@ def check_place(place: str | None) -> None:
 
 
 def _write(place: str, trace: Trace) -> None:
-    if not place.startswith("/"):
-        check_place(place)
-        import fsspec
-
-        store, root = fsspec.url_to_fs(place)
-        store.pipe_file(f"{root.rstrip('/')}/{trace.name}", trace.content)
+    if place.startswith("/"):
+        _write_file(Path(place, trace.name), trace.content)
         return
-    path = Path(place, trace.name)
+    check_place(place)
+    import fsspec
+
+    store, root = fsspec.url_to_fs(place)
+    store.pipe_file(f"{root.rstrip('/')}/{trace.name}", trace.content)
+
+
+def _write_file(path: Path, content: bytes) -> None:
+    """It appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
-            file.write(trace.content)
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())  # Or a power cut could leave an empty file that the ledger calls written.
         draft.replace(path)
@@ -70,7 +74,7 @@ class _Pass(threading.Thread):
         super().__init__(name="artifacts", daemon=True)
         self._ledger, self._turn, self._run_id = ledger, turn, run_id
         self.failed_passes = failed_passes
-        self.written = self.counted = 0
+        self._written = self._counted = 0
         self.moved_at = time.monotonic()
         self.retry_at = 0.0
 
@@ -85,6 +89,11 @@ class _Pass(threading.Thread):
             log.warning("Cannot write a trace artifact; the reconciler will try again. %s", failure)
         self.failed_passes = self.failed_passes + 1 if failure else 0
         self.retry_at = time.monotonic() + min(BACKOFF_MAX_S, 2**self.failed_passes - 1)
+
+    def newly_written(self) -> int:
+        """Since this was last asked."""
+        before, self._counted = self._counted, self._written
+        return self._counted - before
 
     def _write_all(self) -> str | None:
         """Returns why the last failure happened, if there was one."""
@@ -109,7 +118,7 @@ class _Pass(threading.Thread):
                     written.append(trace.slot_id)
                     in_a_row = 0
             with self._turn:
-                self.written += artifacts.note_written(self._ledger, self._run_id, stored_place, written)
+                self._written += artifacts.note_written(self._ledger, self._run_id, stored_place, written)
                 if failed and failure:
                     artifacts.note_failure(self._ledger, failed, failure)
         return failure
@@ -130,12 +139,12 @@ class Writer:
             last = self._passes.get(run_id)
             if last and (last.is_alive() or (not now and time.monotonic() < last.retry_at)):
                 continue
-            written += last.written - last.counted if last else 0
+            written += last.newly_written() if last else 0
             self._passes[run_id] = _Pass(self._ledger, self._turn, run_id, last.failed_passes if last else 0)
             self._passes[run_id].start()
         return written + self._count()
 
-    def flush(self, only: list[int] | None = None, stop: Callable[[], object] = bool) -> int:
+    def flush(self, only: list[int] | None = None, stop: Callable[[], object] = lambda: False) -> int:
         """Try every artifact now, and wait for as long as writes keep ending and `stop` is false."""
         self._wait(stop)  # A pass under way may have gone by results that came later.
         written = 0
@@ -150,8 +159,4 @@ class Writer:
                 each.join(0.05)
 
     def _count(self) -> int:
-        new = 0
-        for each in self._passes.values():
-            written = each.written
-            new, each.counted = new + written - each.counted, written
-        return new
+        return sum(each.newly_written() for each in self._passes.values())

@@ -41,10 +41,8 @@ def _replies(view: Snapshot, findings: Findings) -> None:
         same_model = api in named_elsewhere or (served and unpack(served)) == decoded.served_model
         if not same_model or (finish, (sent, written)) != (answer.finish, tokens):
             findings.add("reply", [f"requests {request_id}"])
-        if output is not None and (unpack(output), unpack(reasoning or "")) != (
-            answer.text,
-            answer.reasoning or "",
-        ):
+        said = answer.text, answer.reasoning or ""
+        if output is not None and (unpack(output), unpack(reasoning or "")) != said:
             findings.add("output", [f"attempts {attempt_id}"])
 
 

@@ -54,10 +54,8 @@ def traces(view: Snapshot, wanted: Sequence[Owed]) -> Iterator[Trace]:
     for stretch in _stretches(wanted, run.plan.repetitions):
         bounds = {"first": stretch[0].slot_id, "last": stretch[-1].slot_id}
         slots = {(slot["case_id"], slot["rep"]): slot for slot in records.slots(view, **bounds)}
-        attempts, requests = (
-            _by_slot(records.attempts(view, **bounds)),
-            _by_slot(records.requests(view, **bounds)),
-        )
+        attempts = _by_slot(records.attempts(view, **bounds))
+        requests = _by_slot(records.requests(view, **bounds))
         for slot_id, case_id in stretch:
             key = (case_id, rep_of(slot_id))
             document = _document(view, slots[key], attempts[key], requests[key])
@@ -66,6 +64,7 @@ def traces(view: Snapshot, wanted: Sequence[Owed]) -> Iterator[Trace]:
 
 
 def _stretches(wanted: Sequence[Owed], reps: int) -> list[list[Owed]]:
+    """Groups of slots that are near enough to be read as one range."""
     stretches: list[list[Owed]] = []
     last = 0
     for each in wanted:

@@ -29,7 +29,7 @@ class Keeper:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._held: tuple[Path, subprocess.Popen[bytes]] | None = None
-        self._calls: list[None] = []
+        self._calls: list[None] = []  # One for each run under way: threads can append with no lock.
 
     @contextmanager
     def call(self) -> Iterator[None]:

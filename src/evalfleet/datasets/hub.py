@@ -18,17 +18,11 @@ def download(address: str) -> Path:
         uri = parse_hf_uri(address)
         if uri.type != "dataset" or not uri.path_in_repo:
             raise UsageError(f"{address} is not a file of a dataset. {_FORM}")
-        if "*" in uri.path_in_repo:
-            wanted = uri.path_in_repo
-            return (
-                Path(
-                    snapshot_download(
-                        uri.id, repo_type="dataset", revision=uri.revision, allow_patterns=wanted
-                    )
-                )
-                / wanted
-            )
-        return Path(hf_hub_download(uri.id, uri.path_in_repo, repo_type="dataset", revision=uri.revision))
+        path, revision = uri.path_in_repo, uri.revision
+        if "*" in path:
+            folder = snapshot_download(uri.id, repo_type="dataset", revision=revision, allow_patterns=path)
+            return Path(folder, path)
+        return Path(hf_hub_download(uri.id, path, repo_type="dataset", revision=revision))
     except errors.GatedRepoError:
         problem = "the dataset is gated. Accept its terms on the hub, and set HF_TOKEN."
     except errors.RepositoryNotFoundError:

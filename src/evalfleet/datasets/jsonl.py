@@ -13,7 +13,6 @@ _REMEDY = "Write one whole JSON object on each line"
 _RENAME = "; for a JSON array or indented objects, give the file the extension .json"
 
 _decode = msgspec.json.Decoder(float_hook=number).decode
-# It takes what Python's json writes and msgspec refuses: NaN, and lone surrogates.
 
 
 def explain(error: Exception, character: int = 0) -> str:
@@ -24,7 +23,8 @@ def explain(error: Exception, character: int = 0) -> str:
     return TOO_DEEP if isinstance(error, RecursionError) else "a number has too many digits. Put it in quotes"
 
 
-def _decode_slowly(line: str, at: int, dataset: Dataset) -> object:
+def _decode_leniently(line: str, at: int, dataset: Dataset) -> object:
+    """Takes what Python's json writes and msgspec refuses: NaN, and lone surrogates."""
     try:
         return LENIENT.decode(line.lstrip("\ufeff"))
     except json.JSONDecodeError as error:
@@ -44,7 +44,7 @@ def read(dataset: Dataset) -> Iterator[tuple[int, Row]]:
         except (msgspec.DecodeError, RecursionError):
             if not line.lstrip("\ufeff").strip():
                 continue
-            row = _decode_slowly(line, at, dataset)
+            row = _decode_leniently(line, at, dataset)
         if not isinstance(row, dict):
             raise dataset.error(at, f"not a JSON object. {_REMEDY}{_RENAME * isinstance(row, list)}.")
         yield at, checked(at, row)

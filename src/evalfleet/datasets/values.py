@@ -73,13 +73,12 @@ class Records:
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._wanted = dataset.wanted
         self._layouts: dict[tuple[str, ...], list[str]] = {}
 
     def checked(self, line: int, row: Row) -> Row:
         if not _NESTED.isdisjoint(map(type, row.values())) and _too_deep(row):
             raise self._dataset.error(line, f"{TOO_DEEP}.")
-        if row.keys() >= self._wanted:
+        if row.keys() >= self._dataset.wanted:
             return row
         keys = tuple(row)
         if keys not in self._layouts:

@@ -127,7 +127,7 @@ def _usable(cell: Any, graded: bool) -> bool:
     return _shown(cell) is not None and not (graded and dated and is_regional(cell.number_format))
 
 
-def _unshown(cell: Any) -> str:
+def _why_unusable(cell: Any) -> str:
     if cell.data_type == "e":
         return f"the cell {cell.coordinate} holds the error {cell.value}. Mend its formula."
     return (
@@ -139,10 +139,10 @@ def _unshown(cell: Any) -> str:
 def _rows(sheet: Any, stale: bool, dataset: Dataset) -> Iterator[tuple[int, Row]]:
     if not (head := _head(sheet)):
         return
-    at = repeats_columns(head, dataset) if dataset.columns else find_header(head, dataset)[0]
-    records = islice(_records(sheet), max(at, 0), None)
-    header_line = next(records)[0] if at >= 0 else 0
-    header = list(dataset.columns) or head[at]
+    header_at = repeats_columns(head, dataset) if dataset.columns else find_header(head, dataset)[0]
+    records = islice(_records(sheet), max(header_at, 0), None)
+    header_line = next(records)[0] if header_at >= 0 else 0
+    header = list(dataset.columns) or head[header_at]
     names = column_names(header, dataset, header_line)
     used = [at for at, name in enumerate(names) if name in dataset.wanted]
     _check_blanks(sheet, stale, used, header_line, dataset)
@@ -153,7 +153,7 @@ def _rows(sheet: Any, stale: bool, dataset: Dataset) -> Iterator[tuple[int, Row]
             continue
         for at in used:
             if at < len(cells) and not _usable(cells[at], names[at] in dataset.graded):
-                raise dataset.error(line, _unshown(cells[at]))
+                raise dataset.error(line, _why_unusable(cells[at]))
         row = dict(zip(names, texts + [""] * (len(names) - len(texts)), strict=False))
         row.pop("", None)
         yield line, row

@@ -80,10 +80,9 @@ class Scraper:
     def _read_ledger(self, page: _Page) -> None:
         self._runs = metrics.headings(self._ledger)
         beats = leases.heartbeats(self._ledger)
-        for ended in wait(
-            [self._slots.refresh(self._runs), self._usage.refresh(self._runs)], SCAN_WAIT_S
-        ).done:
-            ended.result()
+        scans = [self._slots.refresh(self._runs), self._usage.refresh(self._runs)]
+        for ended in wait(scans, SCAN_WAIT_S).done:
+            ended.result()  # Raises what the scan raised.
         page.add("scan_age_seconds", self._slots.age_s, scan="slots")
         page.add("scan_age_seconds", self._usage.age_s, scan="usage")
         states = ["silent" if b.silent_s > SILENT_S else "draining" if b.draining else "ready" for b in beats]

@@ -116,7 +116,7 @@ class Choice(Grader):
     def grade(self, case: Case, answer: Answer, limit_s: float) -> Grade:
         question = Question(case)
         # Read as if cut off, a reply gives only an answer that it states or opens with.
-        said, cut_off = own_answer(case, answer, lambda text: _read(text, question, True)[0])
+        said, cut_off = own_answer(case, answer, lambda text: _read(text, question, cut_off=True)[0])
         if not said:
             return no_answer(NOTHING_SAID)
         letters, why = _read(said, question, cut_off)
@@ -184,11 +184,8 @@ def _corrected(said: str, at: int, question: Question) -> Picked | None:
     tail = said[max(at, len(said) - PASSAGE_CHARS_MAX) :]
     if thought := _SECOND_THOUGHT.search(tail):
         for sentence in reversed(_sentences(tail[thought.end() :].lstrip(",.:!—- "))):
-            if (
-                letters := _just_a_letter(sentence)
-                or _chosen(sentence, question)
-                or _approved(sentence, question)
-            ):
+            letters = _just_a_letter(sentence) or _chosen(sentence, question) or _approved(sentence, question)
+            if letters:
                 return letters, "a correction"
     return None
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -22,10 +22,12 @@ number from 0 (fails the rubric) to 1 (meets it fully). Write nothing after that
 _VERDICT_CHARS_MAX = 20_000
 _WHY_CHARS_MAX = 20_000
 _ECHO_CHARS = 8
+_BRACES_MAX = 100  # Tried as the start of the verdict, from the last.
 
 
 class Judge(Grader):
-    needs_model: ClassVar[bool] = True
+    needs_model = True
+    needs_target = False
 
     class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         rubric: Annotated[
@@ -43,7 +45,6 @@ class Judge(Grader):
             raise UsageError(
                 "In rubric, write {{ target }} for the right letter. The judge sees the options in the task."
             )
-        self.needs_target = False
 
     def check_case(self, case: Case) -> str | None:
         try:
@@ -58,20 +59,16 @@ class Judge(Grader):
         task = turns[0][1] if len(turns) == 1 else "\n\n".join(f"[{role}]\n{text}" for role, text in turns)
         # No text holds its own hash, so the candidate cannot close its delimiter.
         code = hashlib.sha256((task + reply).encode(errors="surrogatepass")).hexdigest()[:20]
-        fenced_task, fenced_reply = (
-            f"<{tag}-{code}>\n{text}\n</{tag}-{code}>" for tag, text in (("task", task), ("reply", reply))
-        )
+        fenced_task = f"<task-{code}>\n{task}\n</task-{code}>"
+        fenced_reply = f"<reply-{code}>\n{reply}\n</reply-{code}>"
         given: dict[str, Any] = (
             {"target": " or ".join(case.targets), "targets": case.targets} if case.targets else {}
         )
         rubric = self._rubric.render({"prompt": case.prompt} | case.fields | given | {"output": fenced_reply})
-        parts = [
-            f"The task:\n{fenced_task}",
-            f"The reply to grade:\n{fenced_reply}",
-            f"The rubric:\n{rubric}",
-        ]
-        if fenced_reply in rubric:
-            del parts[1]
+        parts = [f"The task:\n{fenced_task}"]
+        if fenced_reply not in rubric:
+            parts.append(f"The reply to grade:\n{fenced_reply}")
+        parts.append(f"The rubric:\n{rubric}")
         return [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": "\n\n".join(parts)}]
 
     def quick(self, case: Case, answer: Answer) -> None:
@@ -88,14 +85,9 @@ class Judge(Grader):
         said = outside_reasoning(verdict.text).removesuffix("```").rstrip()
         start, found = _final_object(said)
         before = said[:start]
-        lead = before[-_ECHO_CHARS:]
         if found is None or before.rstrip().endswith('":'):  # The second is the inside of a broken object.
             return GraderFailure(f"The judge's reply does not end with a JSON object: {said[-200:]!r}")
-        if (
-            len(lead.strip()) > _ECHO_CHARS / 2
-            and "```" not in lead
-            and lead + said[start:] in candidate.text
-        ):
+        if _is_echo(before[-_ECHO_CHARS:], said[start:], candidate):
             return GraderFailure("The judge's reply ends by quoting the candidate's own verdict.")
         scores = [value for key, value in found if key == "score"]
         if len(scores) != 1 or type(scores[0]) not in (int, float) or not 0 <= scores[0] <= 1:
@@ -105,12 +97,19 @@ class Judge(Grader):
         return Grade(float(scores[0]), None, why[-_WHY_CHARS_MAX:] or None)
 
 
+def _is_echo(lead: str, ending: str, candidate: Answer) -> bool:
+    """An honest verdict may equal a planted one, so the words that lead to it must be the candidate's too."""
+    return len(lead.strip()) > _ECHO_CHARS / 2 and "```" not in lead and lead + ending in candidate.text
+
+
 def _final_object(text: str) -> tuple[int, list[tuple[str, Any]] | None]:
     """Where the JSON object that ends the text starts, and its pairs."""
+    if not text.endswith("}"):
+        return 0, None
     decoder = json.JSONDecoder(object_pairs_hook=list, strict=False)
     offset = max(0, len(text) - _VERDICT_CHARS_MAX)
     tail, start = text[offset:], _VERDICT_CHARS_MAX
-    for _ in range(100 if tail.endswith("}") else 0):
+    for _ in range(_BRACES_MAX):
         if (start := tail.rfind("{", 0, start)) < 0:
             break
         try:

@@ -83,13 +83,13 @@ class Question:
         found: list[re.Match[str]] = []
         run: list[re.Match[str]] = []
         labels = list(_LABEL.finditer(prompt))
-        lined = sum(prompt[label.start() - 1] == "\n" for label in labels if label[0].strip("([.):]") in "Bb")
+        # Where B begins a line, a label in mid-line is part of the question or of an option.
+        lined = any(prompt[label.start() - 1] == "\n" for label in labels if label[0].strip("([.):]") in "Bb")
         for label in labels:
             letter = (label[1] or label[2]).upper()
-            opens_line = (
-                not prompt[max(0, label.start() - 4) : label.start()].rpartition("\n")[2].strip(" *-")
-            )
-            if letter == "A" and (opens_line or not lined or prompt[: label.start()].endswith(": ")):
+            before = prompt[max(0, label.start() - 4) : label.start()]
+            opens_line = not before.rpartition("\n")[2].strip(" *-")
+            if letter == "A" and (opens_line or not lined or before.endswith(": ")):
                 run = [label]
             elif run and ord(letter) - ord("A") == len(run) and (opens_line or not lined):
                 run.append(label)
@@ -126,9 +126,8 @@ class Question:
             end = at + len(option)
             if at < 0 or any(_WORD_EDGE.match(text, edge) for edge in (at - 1, end - 1) if edge >= 0):
                 continue
-            if not (at > 1 and text[at - 1] in ".," and option[0].isdigit()) and not _dismissed(
-                text, at, end
-            ):
+            in_a_number = at > 1 and text[at - 1] in ".," and option[0].isdigit()
+            if not in_a_number and not _dismissed(text, at, end):
                 found.append(letter)
             text = text.replace(option, "…")
         return found

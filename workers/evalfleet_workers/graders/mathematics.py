@@ -113,10 +113,9 @@ class Math(IsolatedGrader):
 
 def _unboxed(target: str) -> str:
     """A worked solution's last box, or else the target as it is."""
-    boxes = (
-        (each.text for each in statements(target) if each.kind == "boxed") if "box" in target else iter(())
-    )
-    return next(boxes, None) or target
+    if "box" not in target:
+        return target
+    return next((each.text for each in statements(target) if each.kind == "boxed"), None) or target
 
 
 def _tidy(text: str) -> str:

@@ -112,11 +112,8 @@ class Json(IsolatedGrader):
             from jsonschema.exceptions import best_match
 
             if error := best_match(self._check.iter_errors(value)):
-                return verdict(
-                    0,
-                    text,
-                    f"{where} breaks the schema at {error.json_path:.200}: {shortened(error.message)}",
-                )
+                problem = f"breaks the schema at {error.json_path:.200}: {shortened(error.message)}"
+                return verdict(0, text, f"{where} {problem}")
             if not self.needs_target:
                 return verdict(1, text, f"{where} fits the schema")
         got = _parse(text, Decimal)  # Floats would make long numbers that differ equal.
