@@ -1,9 +1,19 @@
 """A run's scores, split by a column of its dataset."""
 
+from contextlib import closing
+from operator import add
 from typing import NamedTuple
 
+from evalfleet_ledger.reading.graded import (
+    ScoreSums,
+    added,
+    by_case,
+    case_sums,
+    cases_in,
+    each_grader,
+    to_sums,
+)
 from evalfleet_ledger.reading.snapshot import Snapshot
-from evalfleet_ledger.reading.totals import ScoreSums, by_case, case_sums, each_grader, to_sums
 from evalfleet_ledger.text import pack, unpack, unpack_json
 
 _SAMPLE_CASES = 200
@@ -29,31 +39,31 @@ class Part(NamedTuple):
     sums: list[ScoreSums]  # By grader.
     no_answer: list[int]
 
+    def plus(self, other: "Part") -> "Part":
+        no_answer = list(map(add, self.no_answer, other.no_answer))
+        return Part(self.value, self.cases + other.cases, added(self.sums, other.sums), no_answer)
 
-def parts(view: Snapshot, column: str, others: list[str], limit: int) -> list[Part]:
-    """`others` is the evidence of outputs to leave out."""
-    totals = "".join(f", n{i}, total{i}, silent{i}" for i in range(1, len(view.run.plan.graders) + 1))
-    view.avoid_loops()
-    if view.run.plan.repetitions == 1:
-        # Postgres takes parsing JSON to be free, and would not share it out. Repetitions must be added up in order.
-        view.connection.rows("SET LOCAL parallel_tuple_cost = 0")
-    # Cases come in any order, so those that are alike are counted, and the counts are added up in one order.
-    rows = view.rows(
-        f"""
-        SELECT value, sum(alike)::bigint, {each_grader(view, "coalesce(sum(silent# * alike), 0)", "bigint")},
-               {case_sums(view, "alike")}
+
+def parts(view: Snapshot, column: str, others: list[str], values_max: int) -> list[Part] | None:
+    """`others` is the evidence of outputs to leave out. None: the column has too many values."""
+    rows = view.by_window(
+        lambda cases: (
+            f"""
+        SELECT value, count(*), {each_grader(view, "coalesce(sum(silent#), 0)", "bigint")}, {case_sums(view)}
         FROM (
-            SELECT value{totals}, count(*) AS alike FROM (
-                SELECT case_no, nullif(({FIELDS})::json ->> CAST(:column AS text), '') AS value
-                FROM cases WHERE case_set_id = :case_set OFFSET 0
-            ) AS parsed LEFT JOIN ({by_case(view, "others")}) AS by_case USING (case_no)
-            GROUP BY value{totals} ORDER BY alike{totals}
-        ) AS counted GROUP BY 1 LIMIT :limit""",
+            SELECT case_no, nullif(({FIELDS})::json ->> CAST(:column AS text), '') AS value
+            FROM {cases_in(cases)} OFFSET 0
+        ) AS parsed LEFT JOIN ({by_case(view, cases, "others")}) AS by_case USING (case_no)
+        GROUP BY 1 LIMIT {values_max + 1}"""
+        ),
         column=pack(column),
         others=others,
-        limit=limit,
     )
-    return [
-        Part(value and unpack(value), cases, to_sums(sums), no_answer)
-        for value, cases, no_answer, *sums in rows
-    ]
+    found: dict[str | None, Part] = {}
+    with closing(rows):
+        for value, cases, no_answer, *sums in rows:
+            part = Part(value and unpack(value), cases, to_sums(sums), no_answer)
+            found[value] = found[value].plus(part) if value in found else part
+            if len(found) > values_max:
+                return None
+    return list(found.values())

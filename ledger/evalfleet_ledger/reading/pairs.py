@@ -1,15 +1,16 @@
 """Two runs, case by case. docs/statistics.md says which cases are paired."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from heapq import nsmallest
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from evalfleet_ledger.reading import columns
 from evalfleet_ledger.reading.columns import FIELDS
+from evalfleet_ledger.reading.graded import added, by_case
 from evalfleet_ledger.reading.records import case_numbered
-from evalfleet_ledger.reading.snapshot import Snapshot
-from evalfleet_ledger.reading.totals import by_case
+from evalfleet_ledger.reading.snapshot import IN_ORDER, Snapshot
 from evalfleet_ledger.text import pack, unpack
 
 Direction = Literal["better", "worse"]
@@ -41,19 +42,18 @@ class Flip(Struct, frozen=True):
 
 class PairSums(NamedTuple):
     # Over the cases that are scored in both runs.
-    cases: int
-    a_sum: float
-    b_sum: float
-    total: float  # Of the differences.
-    square_total: float
-    better: int
-    worse: int
+    cases: int = 0
+    a_sum: float = 0
+    b_sum: float = 0
+    total: float = 0  # Of the differences.
+    square_total: float = 0
+    better: int = 0
+    worse: int = 0
     # Over the shared cases.
-    a_results: int
-    a_score_sum: float
-    b_results: int
-    b_score_sum: float
-    flips: list[Flip]
+    a_results: int = 0
+    a_score_sum: float = 0
+    b_results: int = 0
+    b_score_sum: float = 0
 
 
 def _numbered(case_set: str, row: str) -> str:
@@ -100,7 +100,7 @@ _PAIRING = """
 
 
 def _of_grader(a: int, b: int, direction: Direction | None) -> str:
-    """Two columns, for the graders at these positions, which make a `PairSums`."""
+    """Two columns, for the graders at these positions: a `PairSums`, and the largest flips, each led by its rank."""
     means = f"""(
         SELECT *, CASE WHEN b_n{b} > 0 THEN a_total{a} / a_n{a} END AS a,
                   CASE WHEN a_n{a} > 0 THEN b_total{b} / b_n{b} END AS b
@@ -112,60 +112,75 @@ def _of_grader(a: int, b: int, direction: Direction | None) -> str:
             count(*) FILTER (WHERE {_MOVED["better"]}), count(*) FILTER (WHERE {_MOVED["worse"]}),
             coalesce(sum(a_n{a}), 0), coalesce(sum(a_total{a}), 0),
             coalesce(sum(b_n{b}), 0), coalesce(sum(b_total{b}), 0)) FROM {means}),
-        ARRAY(
-            SELECT json_build_array(
-                (SELECT case_id FROM {case_numbered("a_no")}),
-                (SELECT case_id FROM {case_numbered("b_no", "case_set_b")}), a, b)
-            FROM (
-                SELECT a_no, b_no, a, b FROM {means} WHERE {_MOVED[direction]}
-                ORDER BY round(abs(b - a) * 1e9) DESC, a_no OFFSET :offset LIMIT :limit
-            ) AS page)"""
+        (SELECT coalesce(json_agg(json_build_array(rank, a_no, b_no, a, b)), '[]') FROM (
+            SELECT -round(abs(b - a) * 1e9) AS rank, a_no, b_no, a, b FROM {means} WHERE {_MOVED[direction]}
+            ORDER BY 1, 2 LIMIT :flips
+        ) AS largest)"""
 
 
 def pair(
     a: Side, b: Side, graders: Sequence[str], *, direction: Direction | None, offset: int, limit: int
-) -> tuple[Pairing, list[PairSums]]:
-    """The sums for each of these graders, which both runs have. The largest flips come first."""
-    run = a.view.run
-    added = _added_columns(a.view, b.view)
-    row = f"(({FIELDS})::jsonb - CAST(:added AS text[]))::text" if added else "fields"
-    scored, kept, positions = {}, "", {}
-    for name, side in {"a": a, "b": b}.items():
-        scored[name] = f"({by_case(side.view, f'others_{name}')}) {name}"
-        its_graders = [grader.name for grader in side.view.run.plan.graders]
-        positions[name] = [its_graders.index(grader) + 1 for grader in graders]
-        kept += "".join(
-            f", {name}.n{i} AS {name}_n{i}, {name}.total{i} AS {name}_total{i}" for i in positions[name]
+) -> tuple[Pairing, list[PairSums], list[list[Flip]]]:
+    """The sums and a page of flips for each of these graders, which both runs have. The largest flips come first."""
+    view, case_set_b = a.view, b.view.run.case_set_id
+    in_a, in_b = (_positions(side.view, graders) for side in (a, b))
+    kept = "".join(f", a.n{i} AS a_n{i}, a.total{i} AS a_total{i}" for i in in_a)
+    kept += "".join(f", b.n{i} AS b_n{i}, b.total{i} AS b_total{i}" for i in in_b)
+    figures = "".join(f", {_of_grader(i, j, direction)}" for i, j in zip(in_a, in_b, strict=True))
+    params = {"others_a": a.others, "others_b": b.others, "flips": offset + limit}
+    rows: Iterable[Any]
+    if view.run.case_set_id == case_set_b:
+        rows = view.by_window(
+            lambda cases: (
+                f"""
+            WITH paired AS (
+                SELECT a.case_no AS a_no, b.case_no AS b_no{kept} FROM ({by_case(view, cases, "others_a")}) a
+                FULL JOIN ({by_case(b.view, cases, "others_b")}) b USING (case_no))
+            SELECT ARRAY[{len(view.cases)}, 0, 0, 0, 0, 0]{figures}"""
+            ),
+            **params,
         )
-    if run.case_set_id == b.view.run.case_set_id:
-        counts = "ARRAY[CAST(:size AS int), 0, 0, 0, 0, 0]"
-        tables = f"""paired AS (
-            SELECT a.case_no AS a_no, b.case_no AS b_no{kept}
-            FROM {scored["a"]} FULL JOIN {scored["b"]} USING (case_no))"""
     else:
-        counts = _PAIRING
-        tables = f"""{_other_cases(row)}, paired AS (
-            SELECT a_no, b_no{kept} FROM matched
-            LEFT JOIN {scored["a"]} ON a.case_no = a_no LEFT JOIN {scored["b"]} ON b.case_no = b_no
-            WHERE a_no IS NOT NULL AND b_no IS NOT NULL)"""
-    a.view.avoid_loops()
-    [[pairing, *found]] = a.view.rows(
-        f"""
-        WITH {tables} SELECT ({counts})
-        {"".join(f", {_of_grader(i, j, direction)}" for i, j in zip(*positions.values(), strict=True))}""",
-        size=run.slots // run.plan.repetitions,
-        case_set_b=b.view.run.case_set_id,
-        added=added,
-        others_a=a.others,
-        others_b=b.others,
-        offset=offset,
-        limit=limit,
+        new = _added_columns(view, b.view)
+        row = f"(({FIELDS})::jsonb - CAST(:added AS text[]))::text" if new else "fields"
+        view.tune(**IN_ORDER)
+        rows = view.rows(
+            f"""
+            WITH {_other_cases(row)}, paired AS (
+                SELECT a_no, b_no{kept} FROM matched
+                LEFT JOIN ({by_case(view, view.cases, "others_a")}) a ON a.case_no = a_no
+                LEFT JOIN ({by_case(b.view, b.view.cases, "others_b")}) b ON b.case_no = b_no
+                WHERE a_no IS NOT NULL AND b_no IS NOT NULL)
+            SELECT ({_PAIRING}){figures}""",
+            case_set_b=case_set_b,
+            added=new,
+            **params,
+        )
+    sums = [PairSums()] * len(graders)
+    flips: list[list[Any]] = [[] for _ in graders]
+    for found in rows:
+        sums = added(sums, [PairSums(*own) for own in found[1::2]])
+        flips = [
+            nsmallest(offset + limit, ours + theirs) for ours, theirs in zip(flips, found[2::2], strict=True)
+        ]
+    return Pairing(*found[0]), sums, [_named(view, case_set_b, own[offset:]) for own in flips]
+
+
+def _positions(view: Snapshot, graders: Sequence[str]) -> list[int]:
+    names = [grader.name for grader in view.run.plan.graders]
+    return [names.index(grader) + 1 for grader in graders]
+
+
+def _named(view: Snapshot, case_set_b: int, flips: list[Any]) -> list[Flip]:
+    ids = view.rows(
+        f"""SELECT (SELECT case_id FROM {case_numbered("a_no")}),
+                   (SELECT case_id FROM {case_numbered("b_no", "case_set_b")})
+            FROM unnest(CAST(:in_a AS int[]), CAST(:in_b AS int[])) AS page (a_no, b_no)""",
+        case_set_b=case_set_b,
+        in_a=[flip[1] for flip in flips],
+        in_b=[flip[2] for flip in flips],
     )
-    return Pairing(*pairing), [
-        PairSums._make([*sums, [_flip(*flip) for flip in flips]])
-        for sums, flips in zip(found[::2], found[1::2], strict=True)
+    return [
+        Flip(unpack(id_a), unpack(id_b), float(a), float(b))
+        for (id_a, id_b), (*_, a, b) in zip(ids, flips, strict=True)
     ]
-
-
-def _flip(case_id: str, case_id_b: str, a: float, b: float) -> Flip:
-    return Flip(unpack(case_id), unpack(case_id_b), float(a), float(b))

@@ -1,60 +1,33 @@
 """The sums behind a run's summary. Each function is one pass over one table."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
 from evalfleet_ledger.outcomes import Finish
-from evalfleet_ledger.reading.snapshot import GRADED_GAP, Snapshot
-from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, run_range
+from evalfleet_ledger.reading.graded import (
+    CASE_NO,
+    ScoreSums,
+    added,
+    case_sums,
+    case_totals,
+    each_grader,
+    graded_slots,
+    to_sums,
+)
+from evalfleet_ledger.reading.snapshot import Snapshot
 from evalfleet_ledger.text import unpack
-
-CASE_NO = f"(slot_id % {PER_RUN} / {PER_CASE})::int"
-
-
-def graded_slots(view: Snapshot, others: str | None = None, *, any_order: bool = False) -> str:
-    """SQL for a run's results, and its gaps that have an output and some of its grades.
-
-    `others` names a parameter that lists the evidence of outputs to leave out. The gaps' subquery keeps Postgres
-    from reading in parallel, which would change the last digits of a sum of fractions from one report to the next.
-    With `any_order` it is left out if there are none.
-    """
-    ids = run_range(view.run.id)
-    gaps = f"""
-        UNION ALL
-        SELECT s.id, false, (SELECT evidence FROM attempts WHERE id = s.attempt_id), NULL, NULL, s.scores, NULL, NULL
-        FROM slots s WHERE {GRADED_GAP.format(run=view.run.id)}"""
-    return f"""(
-        SELECT * FROM (
-            SELECT slot_id, true AS filled, evidence, finish, basis, scores, no_answer, committed_at
-            FROM results WHERE slot_id BETWEEN {ids["first"]} AND {ids["last"]}
-            {"" if any_order and not view.has_graded_gaps else gaps}
-        ) AS any_model {f"WHERE evidence <> ALL (CAST(:{others} AS text[]))" if others else ""}
-    ) AS graded"""
 
 
 def evidence(view: Snapshot) -> list[str]:
     """Each kind that the graded slots have."""
-    rows = view.rows(f"SELECT evidence FROM {graded_slots(view, any_order=True)} GROUP BY 1")
-    return [row[0] for row in rows]
-
-
-class ScoreSums(NamedTuple):
-    """One grader's sums, as `evalfleet.stats.estimate` takes them."""
-
-    cases: int = 0
-    mean_sum: float = 0
-    mean_square_sum: float = 0
-    results: int = 0
-    score_sum: float = 0
-
-    def plus(self, other: "ScoreSums") -> "ScoreSums":
-        return ScoreSums._make(ours + theirs for ours, theirs in zip(self, other, strict=True))
+    rows = view.by_window(lambda cases: f"SELECT evidence FROM {graded_slots(view, cases)} GROUP BY 1")
+    return sorted({row[0] for row in rows})
 
 
 class Graded(NamedTuple):
-    """Graded slots that are alike in the first four fields."""
+    """Graded slots that are alike in the first four fields. A large run has several of each kind."""
 
     filled: bool  # False: gaps with some grades.
     evidence: str
@@ -67,20 +40,18 @@ class Graded(NamedTuple):
     no_answer: list[int]
 
 
-def each_grader(view: Snapshot, expression: str, type_: str) -> str:
-    """An SQL array of the expression, with `#` standing for each grader's position."""
-    items = (expression.replace("#", str(i + 1)) for i in range(len(view.run.plan.graders)))
-    return f"ARRAY[{', '.join(items)}]::{type_}[]"
-
-
 def graded(view: Snapshot) -> list[Graded]:
-    rows = view.rows(f"""
+    rows = view.by_window(
+        lambda cases: (
+            f"""
         SELECT filled, evidence, finish, basis IS NOT NULL, count(*), min(committed_at), max(committed_at),
                {each_grader(view, "count(scores[#])", "bigint")},
                {each_grader(view, "coalesce(sum(scores[#]), 0)", "float8")},
                {each_grader(view, "coalesce(sum(scores[#] * scores[#]), 0)", "float8")},
                {each_grader(view, "count(scores[#]) FILTER (WHERE no_answer[#])", "bigint")}
-        FROM {graded_slots(view)} GROUP BY 1, 2, 3, 4""")
+        FROM {graded_slots(view, cases)} GROUP BY 1, 2, 3, 4"""
+        )
+    )
     found = []
     for *head, counts, totals, squares, no_answer in rows:
         sums = [ScoreSums(n, s, q, n, s) for n, s, q in zip(counts, totals, squares, strict=True)]
@@ -88,59 +59,27 @@ def graded(view: Snapshot) -> list[Graded]:
     return found
 
 
-def case_totals(view: Snapshot) -> str:
-    """SQL columns, each after a comma, for a group of graded slots: `n1` and `total1` are the first grader's."""
-    positions = range(1, len(view.run.plan.graders) + 1)
-    return "".join(f", count(scores[{i}]) AS n{i}, sum(scores[{i}]) AS total{i}" for i in positions)
+def sums_by_case(view: Snapshot, model_of: Mapping[str, str]) -> dict[str, list[ScoreSums]]:
+    """Each model's sums by grader, with a case's repetitions taken together.
 
-
-def by_case(view: Snapshot, others: str) -> str:
-    """SQL for each graded case: its `case_no`, its `case_totals`, and `silent1` and so on, which count no answer."""
-    positions = range(1, len(view.run.plan.graders) + 1)
-    if view.run.plan.repetitions > 1:
-        silent = "".join(
-            f", count(scores[{i}]) FILTER (WHERE no_answer[{i}]) AS silent{i}" for i in positions
-        )
-        return f"SELECT {CASE_NO} AS case_no{case_totals(view)}{silent} FROM {graded_slots(view, others)} GROUP BY 1"
-    # A slot is a case, and grouping a million of them would take most of the time.
-    columns = "".join(
-        f""", (scores[{i}] IS NOT NULL)::int AS n{i}, scores[{i}] AS total{i},
-        (no_answer[{i}] AND scores[{i}] IS NOT NULL)::int AS silent{i}"""
-        for i in positions
+    `model_of` is by evidence. Outputs with any other evidence are left out.
+    """
+    models = sorted(set(model_of.values()))
+    rows = view.by_window(
+        lambda cases: (
+            f"""
+        SELECT model_no, {case_sums(view)} FROM (
+            SELECT (CAST(:numbers AS jsonb) -> evidence)::int AS model_no, {CASE_NO}{case_totals(view)}
+            FROM {graded_slots(view, cases)} WHERE evidence = ANY (CAST(:wanted AS text[])) GROUP BY 1, 2
+        ) AS by_case GROUP BY 1"""
+        ),
+        numbers=json.dumps({kind: models.index(model) for kind, model in model_of.items()}),
+        wanted=list(model_of),
     )
-    return f"SELECT {CASE_NO} AS case_no{columns} FROM {graded_slots(view, others)}"
-
-
-def case_sums(view: Snapshot, weight: str = "1") -> str:
-    """SQL columns that add up rows of `case_totals`, each of which stands for `weight` cases. `to_sums` reads them."""
-    return ", ".join(
-        each_grader(view, f"coalesce(sum({expression} * {weight}), 0)", type_)
-        for expression, type_ in (
-            ("(total# IS NOT NULL)::int", "bigint"),
-            ("total# / n#", "float8"),
-            ("total# / n# * total# / n#", "float8"),
-            ("n#", "bigint"),
-            ("total#", "float8"),
-        )
-    )
-
-
-def to_sums(columns: Sequence[Sequence[float]]) -> list[ScoreSums]:
-    return [ScoreSums._make(sums) for sums in zip(*columns, strict=True)]
-
-
-def sums_by_case(view: Snapshot, group_of: Mapping[str, int]) -> dict[int, list[ScoreSums]]:
-    """Each group's sums by grader, with a case's repetitions taken together. `group_of` is by evidence."""
-    group = "(CAST(:groups AS jsonb) -> evidence)::int" if any(group_of.values()) else "0"
-    rows = view.rows(
-        f"""
-        SELECT grp, {case_sums(view)} FROM (
-            SELECT {group} AS grp, slot_id / {PER_CASE}{case_totals(view)}
-            FROM {graded_slots(view)} GROUP BY 1, 2
-        ) AS by_case GROUP BY 1""",
-        groups=json.dumps(group_of),
-    )
-    return {group: to_sums(columns) for group, *columns in rows}
+    found = {model: [ScoreSums()] * len(view.run.plan.graders) for model in models}
+    for number, *columns in rows:
+        found[models[number]] = added(found[models[number]], to_sums(columns))
+    return found
 
 
 class GapCount(NamedTuple):

@@ -81,12 +81,12 @@ def compare(
 ) -> Comparison:
     """Both runs are read at one moment. The keywords choose which flips are listed."""
     with snapshot_of(ledger, a_id) as view_a:
-        view_b = Snapshot(view_a.connection, b_id)
+        view_b = view_a.of_run(b_id)
         a, b = view_a.run, view_b.run
         ours, theirs = ({grader.name: grader.digest for grader in run.plan.graders} for run in (a, b))
         shared = [name for name in ours if name in theirs]
         changes = _differences(view_a, b)
-        pairing, sums = pair(
+        pairing, sums, flips = pair(
             Side(view_a, mismatched(view_a)),
             Side(view_b, mismatched(view_b)),
             shared,
@@ -100,8 +100,8 @@ def compare(
         changes=changes,
         pairing=pairing,
         scores={
-            name: _paired(own, pairing.shared, a, b, same_grader=ours[name] == theirs[name])
-            for name, own in zip(shared, sums, strict=True)
+            name: _paired(own, its_flips, pairing.shared, a, b, same_grader=ours[name] == theirs[name])
+            for name, own, its_flips in zip(shared, sums, flips, strict=True)
         },
         direction=direction,
         page=page,
@@ -129,7 +129,7 @@ def _compared(run: Run) -> Compared:
     )
 
 
-def _paired(sums: PairSums, shared: int, a: Run, b: Run, *, same_grader: bool) -> Paired:
+def _paired(sums: PairSums, flips: list[Flip], shared: int, a: Run, b: Run, *, same_grader: bool) -> Paired:
     a_slots, b_slots = shared * a.plan.repetitions, shared * b.plan.repetitions
     unscored_a, unscored_b = a_slots - sums.a_results, b_slots - sums.b_results
     bounds = (-1.0, 1.0)
@@ -148,5 +148,5 @@ def _paired(sums: PairSums, shared: int, a: Run, b: Run, *, same_grader: bool) -
         same_grader=same_grader,
         better=sums.better,
         worse=sums.worse,
-        flips=sums.flips,
+        flips=flips,
     )

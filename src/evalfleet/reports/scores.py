@@ -1,20 +1,18 @@
-"""A grader's score: over a run, over each value of a column, and over repetitions."""
+"""A grader's score: over a run, and over each value of a column."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, structs
 
 from evalfleet.reports.verdicts import credit
-from evalfleet.stats import Estimate, estimate, pass_at_k, pass_hat_k
+from evalfleet.stats import Estimate, estimate
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import UsageError, suggest
 from evalfleet_ledger.identity import Verdict
 from evalfleet_ledger.reading import columns, totals
-from evalfleet_ledger.reading.repetitions import Alike, alike
+from evalfleet_ledger.reading.graded import ScoreSums
 from evalfleet_ledger.reading.snapshot import Snapshot, snapshot_of
-from evalfleet_ledger.reading.totals import ScoreSums
 
 GROUPS_MAX = 10_000
 
@@ -54,8 +52,8 @@ def scores_by(ledger: Ledger, run_id: int, column: str) -> list[Group]:
 
 def groups(view: Snapshot, column: str, others: list[str]) -> list[Group]:
     run = view.run
-    parts = columns.parts(view, column, others, GROUPS_MAX + 1)
-    if len(parts) > GROUPS_MAX:
+    parts = columns.parts(view, column, others, GROUPS_MAX)
+    if parts is None:
         raise UsageError(
             f"The column {column!r} has over {GROUPS_MAX:,} values in {run.name}. "
             "Choose one that many cases share, or use `evalfleet export`."
@@ -63,9 +61,8 @@ def groups(view: Snapshot, column: str, others: list[str]) -> list[Group]:
     if all(part.value is None for part in parts) and column not in (names := columns.names(view)):
         from evalfleet.datasets.columns import fold
 
-        if (
-            len(alike := [name for name in names if fold(name) == fold(column)]) == 1
-        ):  # As templates spell it.
+        alike = [name for name in names if fold(name) == fold(column)]  # As templates spell it.
+        if len(alike) == 1:
             return groups(view, alike[0], others)
         raise UsageError(
             f"{run.name} has no column {column!r}.{suggest(column, names)} "
@@ -88,84 +85,3 @@ def _natural(value: str | None) -> tuple[Any, ...]:
         return (1,)
     pieces = re.split(r"((?:^-)?[0-9]+(?:\.[0-9]+)?)", value.casefold())
     return 0, [float(piece) if i % 2 else piece for i, piece in enumerate(pieces)], value
-
-
-class CaseRate(Struct, frozen=True):
-    """A mean over the cases for which it is defined."""
-
-    mean: float | None  # None: it is defined for none.
-    stderr: float | None
-    ci95: tuple[float, float] | None
-    bounds: tuple[float, float]  # Over every case, however its unscored slots were filled.
-    cases: int
-    undefined: int  # Cases with too few scored results.
-
-
-class Repeated(Struct, frozen=True):
-    k: int
-    pass_at_k: CaseRate
-    pass_hat_k: CaseRate
-    majority: CaseRate
-    majority_ties: int  # Cases whose commonest answers differ in score.
-
-
-def repeated(view: Snapshot, k: int, others: list[str]) -> dict[str, Repeated]:
-    """By grader."""
-    plan = view.run.plan
-    cases = view.run.slots // plan.repetitions
-    found = {}
-    for i, grader in enumerate(plan.graders):
-        kinds = alike(view, i, others)
-        unscored = cases - sum(kind.cases for kind in kinds)
-        kinds.append(Alike(results=0, passes=0, cases=unscored, vote_sum=0, vote_square_sum=0, ties=0))
-        found[grader.name] = Repeated(
-            k=k,
-            pass_at_k=_passing(pass_at_k, kinds, k, plan.repetitions),
-            pass_hat_k=_passing(pass_hat_k, kinds, k, plan.repetitions),
-            majority=_majority(kinds, plan.repetitions),
-            majority_ties=sum(kind.ties for kind in kinds),
-        )
-    return found
-
-
-def _passing(chance: Callable[[int, int, int], float], kinds: list[Alike], k: int, reps: int) -> CaseRate:
-    values = [(chance(kind.results, kind.passes, k), kind.cases) for kind in kinds if kind.results >= k]
-    low, high = 0.0, float(sum(kind.cases for kind in kinds))
-    if k <= reps:
-        low = sum(chance(reps, kind.passes, k) * kind.cases for kind in kinds)
-        high = sum(chance(reps, kind.passes + reps - kind.results, k) * kind.cases for kind in kinds)
-    return _rate(
-        kinds,
-        defined=sum(cases for _, cases in values),
-        total=sum(value * cases for value, cases in values),
-        square_total=sum(value * value * cases for value, cases in values),
-        extremes=(low, high),
-    )
-
-
-def _majority(kinds: list[Alike], reps: int) -> CaseRate:
-    settled = sum(kind.vote_sum for kind in kinds if kind.results == reps)
-    return _rate(
-        kinds,
-        defined=sum(kind.cases for kind in kinds if kind.results),
-        total=sum(kind.vote_sum for kind in kinds),
-        square_total=sum(kind.vote_square_sum for kind in kinds),
-        extremes=(settled, settled + sum(kind.cases for kind in kinds if kind.results < reps)),
-    )
-
-
-def _rate(
-    kinds: list[Alike], *, defined: int, total: float, square_total: float, extremes: tuple[float, float]
-) -> CaseRate:
-    """`extremes`: the least and the most that every case together could come to."""
-    cases = sum(kind.cases for kind in kinds)
-    found = estimate(
-        cases=defined,
-        mean_sum=total,
-        mean_square_sum=square_total,
-        results=defined,
-        score_sum=total,
-        slots=cases,
-    )
-    bounds = (extremes[0] / cases, extremes[1] / cases)
-    return CaseRate(found.mean, found.stderr, found.ci95, bounds, defined, cases - defined)

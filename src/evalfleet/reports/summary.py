@@ -1,60 +1,30 @@
 """A run's numbers. docs/reports.md defines each field."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from evalfleet.reports.scores import Group, Repeated, Score, groups, repeated, score
+from evalfleet.reports.repeated import Repeated, repeated
+from evalfleet.reports.scores import Group, Score, groups, score
+from evalfleet.reports.spend import UNNAMED, RunSpend, run_spend
 from evalfleet.reports.verdicts import Credit, Gate, credit, excluded, gate_state
-from evalfleet.stats import percentile
 from evalfleet_ledger import artifacts
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.identity import Verdict
 from evalfleet_ledger.outcomes import Finish, Reason
 from evalfleet_ledger.reading import totals
+from evalfleet_ledger.reading.graded import ScoreSums, added
+from evalfleet_ledger.reading.repetitions import Tallies, score_sums, tallies
 from evalfleet_ledger.reading.snapshot import Snapshot, snapshot_of
-from evalfleet_ledger.reading.totals import Bill, Graded, ScoreSums
+from evalfleet_ledger.reading.totals import Graded
 from evalfleet_ledger.runs import State
-
-UNNAMED = "unknown"  # Stands for a served model that the provider did not name.
 
 
 class Attempts(Struct, frozen=True):
     total: int
     failed: dict[str, int]
-
-
-class Latency(Struct, frozen=True):
-    """Of the requests that were answered, in milliseconds."""
-
-    n: int
-    p50: int
-    p90: int
-    p95: int
-    p99: int
-
-
-class Spend(Struct, frozen=True):
-    """Totals cover the known part."""
-
-    requests: int
-    requests_usage_unknown: int
-    requests_cost_unknown: int
-    input_tokens: int
-    output_tokens: int
-    total_tokens: int
-    cached_tokens: int
-    cache_write_tokens: int
-    reasoning_tokens: int
-    cost_usd: float | None  # None: no part of it is known.
-    latency_ms: Latency | None  # None: no request was answered.
-
-
-class RunSpend(Spend, frozen=True):
-    by_role: dict[str, Spend]
-    by_served_model: dict[str, Spend]
 
 
 class Attribution(Struct, frozen=True):
@@ -117,14 +87,22 @@ def summarize(ledger: Ledger, run_id: int, *, k: int | None = None, by: Sequence
         run, plan = view.run, view.run.plan
         graded = totals.graded(view)
         credits = {group.evidence: credit(run, group.evidence) for group in graded}
-        scores = _scores(view, graded, credits)
+        others = {
+            evidence: found.model or UNNAMED
+            for evidence, found in credits.items()
+            if found.verdict is Verdict.MISMATCH
+        }
+        tallied = {
+            grader.name: tallies(view, i, list(others))
+            for i, grader in enumerate(plan.graders)
+            if k or plan.repetitions > 1
+        }
+        scores = _scores(view, graded, others, tallied)
         gaps = totals.gap_counts(view)
         attempts = totals.attempt_counts(view)
         bills = totals.bills(view)
         artifact_gaps, artifact_error = artifacts.gaps(view)
-        others = [evidence for evidence, found in credits.items() if found.verdict is Verdict.MISMATCH]
-        over_reps = repeated(view, k or plan.repetitions, others) if k or plan.repetitions > 1 else {}
-        by_column = {column: groups(view, column, others) for column in by}
+        by_column = {column: groups(view, column, list(others)) for column in by}
 
     filled = [group for group in graded if group.filled]
     results = sum(group.slots for group in filled)
@@ -155,17 +133,16 @@ def summarize(ledger: Ledger, run_id: int, *, k: int | None = None, by: Sequence
         artifact_gaps=artifact_gaps,
         artifact_error=artifact_error,
         scores=scores[None],
-        repeated=over_reps,
+        repeated={
+            name: repeated(own, k or plan.repetitions, cases=len(view.cases), reps=plan.repetitions)
+            for name, own in tallied.items()
+        },
         by_column=by_column,
         attempts=Attempts(
             total=sum(attempts.values()),
             failed=_count(item for item in attempts.items() if item[0] not in tuple(Finish)),
         ),
-        usage=RunSpend(
-            **structs.asdict(_spend(bills)),
-            by_role=_spend_by(bills, lambda bill: bill.role),
-            by_served_model=_spend_by(bills, lambda bill: bill.served_model or UNNAMED),
-        ),
+        usage=run_spend(bills),
         attribution=Attribution(**{verdict.value: verdicts.get(verdict, 0) for verdict in Verdict}),
         by_served_model=_served(graded, credits, scores),
         compatibility=run.compatibility,
@@ -194,33 +171,29 @@ def _count(items: Iterable[tuple[str | None, int]]) -> dict[str, int]:
 
 
 def _scores(
-    view: Snapshot, graded: list[Graded], credits: dict[str, Credit]
+    view: Snapshot, graded: list[Graded], others: dict[str, str], tallied: dict[str, Tallies]
 ) -> dict[str | None, dict[str, Score]]:
-    """By the model that they count for, then by grader. None is the planned model."""
+    """By the model that they count for, then by grader. None is the planned model; `others` is by evidence."""
     run, graders = view.run, view.run.plan.graders
-    numbers: dict[str | None, int] = {None: 0}
-    number_of = {
-        evidence: numbers.setdefault(found.model or UNNAMED, len(numbers))
-        if found.verdict is Verdict.MISMATCH
-        else 0
-        for evidence, found in credits.items()
+    sums: dict[str | None, list[ScoreSums]] = {
+        model: [ScoreSums()] * len(graders) for model in (None, *others.values())
     }
-    sums = {number: [ScoreSums()] * len(graders) for number in numbers.values()}
-    no_answer = Counter[tuple[int, int]]()
+    no_answer = Counter[tuple[str | None, int]]()
     for group in graded:
-        number = number_of[group.evidence]
-        for i in range(len(graders)):
-            sums[number][i] = sums[number][i].plus(group.sums[i])
-            no_answer[number, i] += group.no_answer[i]
-    if run.plan.repetitions > 1:
-        sums |= totals.sums_by_case(view, number_of)
+        model = others.get(group.evidence)
+        sums[model] = added(sums[model], group.sums)
+        no_answer.update({(model, i): count for i, count in enumerate(group.no_answer)})
+    if run.plan.repetitions > 1:  # Then a slot is not a case.
+        sums[None] = [score_sums(own) for own in tallied.values()]
+        if others:
+            sums.update(totals.sums_by_case(view, others).items())
 
     return {
         model: {
-            grader.name: score(sums[number][i], slots=run.slots, no_answer=no_answer[number, i])
+            grader.name: score(own[i], slots=run.slots, no_answer=no_answer[model, i])
             for i, grader in enumerate(graders)
         }
-        for model, number in numbers.items()
+        for model, own in sums.items()
     }
 
 
@@ -240,39 +213,3 @@ def _served(
         model: Served(count, mismatches[model], sorted(reasons[model]), scores.get(model, {}))
         for model, count in _count(results.items()).items()
     }
-
-
-def _spend(bills: list[Bill]) -> Spend:
-    requests = sum(bill.requests for bill in bills)
-    cost_unknown = requests - sum(bill.with_cost for bill in bills)
-    cost_known = not cost_unknown or any(bill.priced for bill in bills)
-    return Spend(
-        requests=requests,
-        requests_usage_unknown=requests - sum(bill.with_usage for bill in bills),
-        requests_cost_unknown=cost_unknown,
-        input_tokens=sum(bill.input_tokens for bill in bills),
-        output_tokens=sum(bill.output_tokens for bill in bills),
-        total_tokens=sum(bill.input_tokens + bill.output_tokens for bill in bills),
-        cached_tokens=sum(bill.cached_tokens for bill in bills),
-        cache_write_tokens=sum(bill.cache_write_tokens for bill in bills),
-        reasoning_tokens=sum(bill.reasoning_tokens for bill in bills),
-        # Rounded, or the order in which Postgres added them up would show in the last digits.
-        cost_usd=round(sum((bill.cost_usd for bill in bills), 0.0), 10) if cost_known else None,
-        latency_ms=_latency(bills),
-    )
-
-
-def _latency(bills: list[Bill]) -> Latency | None:
-    counts = Counter[int]()
-    for bill in bills:
-        counts.update(bill.latencies)
-    if not counts:
-        return None
-    return Latency(counts.total(), *(percentile(counts, percent) for percent in (50, 90, 95, 99)))
-
-
-def _spend_by(bills: list[Bill], key: Callable[[Bill], str]) -> dict[str, Spend]:
-    split = defaultdict[str, list[Bill]](list)
-    for bill in bills:
-        split[key(bill)].append(bill)
-    return {name: _spend(split[name]) for name in sorted(split)}

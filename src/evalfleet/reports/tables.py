@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from evalfleet.cli.output import harmless
 from evalfleet.reports.layout import Cell, dollars, duration, percent, styled
-from evalfleet.reports.scores import CaseRate, Group, Repeated, Score
-from evalfleet.reports.summary import Spend
+from evalfleet.reports.repeated import CaseRate, Repeated
+from evalfleet.reports.scores import Group, Score
+from evalfleet.reports.spend import Spend
 
 
 class Grid(NamedTuple):
