@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 from evalfleet.reports.files import by_extension, drafting
 from evalfleet.reports.parquet import write_parquet
-from evalfleet.reports.rows import BY_GRADER, COLUMNS, Rows
+from evalfleet.reports.rows import BY_GRADER, COLUMNS, Rows, json_cell
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.reading.records import Record
 from evalfleet_ledger.reading.snapshot import snapshot_of
@@ -86,13 +86,13 @@ def _write_parquet(path: Path, rows: Iterable[Record], columns: Sequence[Column]
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, list | dict | bool):
-        return json.dumps(value, ensure_ascii=False)
-    if not isinstance(value, str):
-        return value
-    # Many readers end a cell, or the whole file, at a NUL.
-    text = value.replace("\x00", "\\x00")
-    return f"'{text}" if _FORMULA.match(text) else text
+    if isinstance(value, str):
+        # Many readers end a cell, or the whole file, at a NUL.
+        text = value.replace("\x00", "\\x00")
+        return f"'{text}" if _FORMULA.match(text) else text
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return json_cell(value) if isinstance(value, (list, dict)) else value
 
 
 _FORMATS: dict[str, Callable[[Path, Iterable[Record], Sequence[Column]], None]] = {

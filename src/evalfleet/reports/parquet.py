@@ -1,11 +1,11 @@
 """Flat rows as a Parquet file, a row group at a time."""
 
-import json
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from evalfleet.reports.rows import json_cell
 from evalfleet_ledger.errors import UsageError
 
 _GROUP_ROWS = 20_000
@@ -60,5 +60,5 @@ def write_parquet(path: Path, names: Sequence[str], rows: Iterable[list[Any]]) -
 
 def _text(value: Any) -> str:
     """Parquet's strings are UTF-8, which has no lone surrogates."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else json_cell(value)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()

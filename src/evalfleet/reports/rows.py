@@ -1,5 +1,6 @@
 """The rows of `export` and `show`: the ledger's records, with attribution derived. Values are plain JSON."""
 
+import json
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache, partial
@@ -26,6 +27,8 @@ _COLUMNS = {
 }
 COLUMNS = {table: names.split() for table, names in _COLUMNS.items()}
 BY_GRADER = ("scores", "extracted", "no_answer")  # Columns that map graders' names to values.
+
+json_cell = json.JSONEncoder(ensure_ascii=False).encode  # A list or a mapping, in a flat file.
 
 
 class Rows:
