@@ -1,6 +1,7 @@
 """A run of a million slots beside one of 100,000, each on a new ledger, with varied replies of 500 bytes."""
 
 import json
+import sys
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -9,12 +10,13 @@ import psutil
 import psycopg
 import redis
 
-from benchmarks.harness import bench, check_report, expect, provider, scaled
+from benchmarks.harness import ROOT, bench, check_report, expect, provider, scaled, timed
 from benchmarks.tables import table, targets
 from benchmarks.watching import first_request_s, metered
 
 GAPS = 100
 MEMORY_MAX_MB = 300
+REPORT_MAX_S = 3
 
 
 class Spent(NamedTuple):
@@ -107,6 +109,18 @@ def filled(slots, gaps):
         yield figures, partial(afterwards, place, server, file, slots, gaps)
 
 
+def report_with_repetitions(results, repetitions):
+    """Seconds, from stopped servers, on a ledger that `big_ledger` fills: its repetitions disagree, and need a vote."""
+    with bench() as place:
+        options = [f"--results={results}", f"--repetitions={repetitions}", "--labels=a"]
+        timed([sys.executable, "-m", "benchmarks.big_ledger", place.folder, *options], ROOT, place.env)
+        seconds, out = place.timed("report", "big", "--json", code=3)
+    [run] = json.loads(out)["runs"]
+    expect("results", run["results"], run["slots"] - results // 1000)
+    expect("cases voted on", run["repeated"]["number"]["majority"]["cases"], run["scores"]["number"]["cases"])
+    return seconds
+
+
 def section(options):
     fewer = 2 * GAPS * scaled(500, options.scale)  # An even number of slots to each gap.
     slots, gaps = 10 * fewer, GAPS
@@ -117,11 +131,14 @@ def section(options):
         title = f"Whole commands on running servers; {gaps} cases fail in each:"
         table(title, ["Slots", f"{fewer:,}", f"{slots:,}"], lines)
         times = go_on(options.export_and_audit)
+    for repetitions in (4, 10):
+        times[f"`report`, {repetitions} repetitions"] = report_with_repetitions(slots, repetitions)
     lines = [(name, f"{seconds:.2f}") for name, seconds in times.items()]
     table(f"Then, on {slots:,} slots with {gaps} gaps, from stopped servers:", ["Command", "Seconds"], lines)
     share = large["Slots/s"] / small["Slots/s"]
     peak_mb = max(figure for name, figure in large.items() if name.endswith("MB"))
-    limits_s = {"`run`, first request": 15, "`requeue`, first request": 3, "`report`": 3}
+    limits_s = {"`run`, first request": 15, "`requeue`, first request": 3}
+    limits_s |= {name: REPORT_MAX_S for name in times if name.startswith("`report`")}
     targets(
         ("At least 90% of the smaller run's rate", f"{share:.1%}", share >= 0.9),
         (f"Each process under {MEMORY_MAX_MB} MB", f"{peak_mb:.0f} MB at most", peak_mb < MEMORY_MAX_MB),
