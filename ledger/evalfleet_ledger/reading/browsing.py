@@ -38,7 +38,7 @@ def prompts(view: Snapshot, case_ids: list[str]) -> dict[str, str]:
 
 def sample(view: Snapshot) -> list[tuple[dict[str, Any], list[str]]]:
     """The fields and targets of cases from all over the dataset, which may be sorted or may cycle."""
-    size = view.run.slots // view.run.plan.repetitions
+    size = len(view.cases)
     numbers = {i * 15_485_863 % size + 1 for i in range(_SAMPLE_CASES)}
     rows = view.rows(
         f"SELECT fields, targets FROM unnest(CAST(:numbers AS int[])) AS n, LATERAL {case_numbered('n')}",

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from evalfleet_ledger.database import Ledger
+from evalfleet_ledger.reading.graded import case_no_of
 from evalfleet_ledger.runs import Run
 from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, slot_id
 from evalfleet_ledger.text import pack, pack_json
@@ -154,12 +155,12 @@ def _hits(run: Run, search: str) -> str:
         return f"strpos(lower({column}{collate}), lower(CAST(:{needle} AS text){collate})) > 0"
 
     said = holds("regexp_replace(messages, :structure, '', 'g')", "json")
-    case_no = f"(CAST(:{{}} AS bigint) % {PER_RUN} / {PER_CASE})::int"
+    first, last = (case_no_of(f"CAST(:{end} AS bigint)") for end in ("first", "last"))
     own = f"""
         SELECT {run.id * PER_RUN} + case_no::bigint * {PER_CASE} + generate_series(1, {run.plan.repetitions})
         FROM (
             SELECT case_no FROM cases
-            WHERE case_set_id = :case_set AND case_no BETWEEN {case_no.format("first")} AND {case_no.format("last")}
+            WHERE case_set_id = :case_set AND case_no BETWEEN {first} AND {last}
               AND ({holds("case_id")} OR {holds("targets", "json")}
                    OR CASE WHEN {holds("messages", "json")} THEN {said} END)
             ORDER BY case_no) AS matching

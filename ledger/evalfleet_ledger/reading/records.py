@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalfleet_ledger.errors import UsageError
+from evalfleet_ledger.reading.graded import case_no_of
 from evalfleet_ledger.reading.snapshot import Snapshot
 from evalfleet_ledger.reading.totals import PRICED
-from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN
+from evalfleet_ledger.slot_ids import PER_CASE
 from evalfleet_ledger.text import pack, unpack, unpack_json
 
 Record = dict[str, Any]
@@ -21,7 +22,7 @@ _IN_RANGE = "slot_id BETWEEN :first AND :last"
 
 def case_of(slot_id: str) -> str:
     """SQL for the row of `cases` that a slot of this run is for."""
-    return case_numbered(f"({slot_id} % {PER_RUN} / {PER_CASE})::int")
+    return case_numbered(case_no_of(slot_id))
 
 
 def case_numbered(number: str, case_set: str = "case_set") -> str:

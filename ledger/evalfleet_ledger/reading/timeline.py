@@ -5,26 +5,12 @@ from typing import NamedTuple
 from evalfleet_ledger.outcomes import Finish
 from evalfleet_ledger.reading.snapshot import Snapshot
 
+_MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _STEPS_S = [
-    1,
-    2,
-    5,
-    10,
-    15,
-    30,
-    60,
-    120,
-    300,
-    600,
-    900,
-    1800,
-    3600,
-    7200,
-    21600,
-    43200,
-    86400,
-    604800,
-    2419200,
+    *(1, 2, 5, 10, 15, 30),
+    *(n * _MINUTE for n in (1, 2, 5, 10, 15, 30)),
+    *(n * _HOUR for n in (1, 2, 6, 12)),
+    *(n * _DAY for n in (1, 7, 28)),
 ]
 _STEPS_MAX = 72
 

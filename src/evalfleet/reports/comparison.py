@@ -40,6 +40,11 @@ class Paired(Difference, frozen=True):
     worse: int
     flips: list[Flip]  # One page.
 
+    def pages(self, direction: Direction | None, page_size: int) -> int:
+        """How many it takes to list the flips in this direction."""
+        listed = self.better * (direction != "worse") + self.worse * (direction != "better")
+        return -(-listed // page_size)
+
 
 class Comparison(Struct, frozen=True, kw_only=True):
     a: Compared

@@ -112,9 +112,8 @@ def _print_flips(found: Comparison, names: str, paired: Paired) -> None:
     ]
     if rows:
         layout.table(rows, headers=["Case", "A", "B"], right=[1, 2])
-    listed = paired.better * (found.direction != "worse") + paired.worse * (found.direction != "better")
-    pages = -(-listed // found.page_size)
+    pages = paired.pages(found.direction, found.page_size)
     if found.page < pages:
         line(f"  Page {found.page:,} of {pages:,}. For the next, add --page {found.page + 1}.")
-    elif listed and not rows:
+    elif pages and not rows:
         line(f"  The last page is {pages:,}.")

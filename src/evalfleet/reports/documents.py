@@ -40,7 +40,6 @@ def _html(summaries: Sequence[Summary], ledger: Ledger | None) -> str:
         return html(opened, _runs_of(opened, summaries), summaries)
 
 
-# A new format is one more entry.
 FORMATS: dict[str, Callable[[Sequence[Summary], Ledger | None], str]] = {
     ".md": _markdown,
     ".html": _html,

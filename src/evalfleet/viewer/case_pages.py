@@ -69,9 +69,8 @@ def case_list(visit: Visit, run_id: str) -> Page | Redirect:
         "rows": rows,
         "wanted": wanted,
         "query": query,
-        "known": visit.summary(
-            run, renew=False
-        ).value,  # For the filters' counts, which are not worth a wait.
+        # For the filters' counts, which are not worth a wait.
+        "known": visit.summary(run, renew=False).value,
         "previous": None if earlier is None else url(path, **query, before=earlier),
         "next": None if later is None else url(path, **query, after=later),
         "backwards": backwards,

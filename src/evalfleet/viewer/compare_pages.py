@@ -43,8 +43,12 @@ def two_runs(visit: Visit) -> Page:
         flips = paired.flips[within * PAGE_FLIPS :][:PAGE_FLIPS]
         with snapshot_of(visit.ledger, a.id) as view:
             prompts = browsing.prompts(view, [flip.case_id for flip in flips])
-        listed = paired.better * (only != "worse") + paired.worse * (only != "better")
-        context |= {"grader": grader, "flips": flips, "prompts": prompts, "pages": -(-listed // PAGE_FLIPS)}
+        context |= {
+            "grader": grader,
+            "flips": flips,
+            "prompts": prompts,
+            "pages": paired.pages(only, PAGE_FLIPS),
+        }
     return Page("compare.html", context, live="running" in (a.state, b.state))
 
 

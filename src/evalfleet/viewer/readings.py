@@ -27,9 +27,8 @@ T = TypeVar("T")
 SMALL_SLOTS = 5_000  # Runs up to this size are read while the page waits.
 _PAGE_WAIT_S = 0.2
 _KEPT_MAX = 2_000
-_REST = (
-    4  # A reading of a moving run stands for so many times as long as it took: the fleet needs Postgres more.
-)
+# A reading of a moving run stands for so many times as long as it took: the fleet needs Postgres more.
+_REST = 4
 
 
 class Reading(Struct, Generic[T], frozen=True):
