@@ -1,6 +1,5 @@
 """Storing a dataset's rendered cases, once, in constant memory."""
 
-import json
 from collections.abc import Collection, Iterable
 from hashlib import blake2b
 from typing import NamedTuple
@@ -10,9 +9,9 @@ from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.places import unit_of
 from evalfleet_ledger.plan import Case, size_of
 from evalfleet_ledger.slot_ids import CASES_MAX
-from evalfleet_ledger.text import pack, pack_json, unpack, unpack_json
+from evalfleet_ledger.text import json_packer, pack, unpack, unpack_json
 
-_sorted_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
+_json, _sorted_json = json_packer(sort_keys=False), json_packer(sort_keys=True)
 _SELECT = "SELECT id, digest, inputs_digest, size FROM case_sets"
 
 
@@ -88,8 +87,8 @@ def store(
     return found
 
 
-def _hash(data: str) -> str:
-    return blake2b(data.encode(), digest_size=16).hexdigest()
+def _hash(data: bytes) -> bytes:
+    return blake2b(data, digest_size=16).digest()
 
 
 def _copy(
@@ -102,28 +101,30 @@ def _copy(
     # Sums of hashes do not depend on the rows' order, and need no memory.
     size = cases_sum = inputs_sum = chars = 0
     columns = (
-        "case_set_id, case_no, line, case_id, digest, input_digest, occurrence, messages, targets, fields"
+        "case_set_id, case_no, line, occurrence, case_id, digest, input_digest, messages, targets, fields"
     )
-    with tx.copy(f"COPY cases ({columns}) FROM STDIN") as copy:
+    with tx.copy(f"COPY cases ({columns}) FROM STDIN (FORMAT binary)") as copy:
+        copy.set_types(["int4"] * 4 + ["bytea"] * 6)  # In this format, text and a uuid are just their bytes.
         for size, (line, case) in enumerate(cases, 1):
             if size > CASES_MAX:
                 raise UsageError(f"{label} has over {CASES_MAX:,} rows. Split it into several evals.")
-            case_id, messages = pack(case.id), pack_json(case.messages)
-            targets, fields = pack_json(case.targets), pack(_sorted_json(case.fields))
+            case_id, messages = pack(case.id).encode(), _json(case.messages)
+            targets, fields = _json(case.targets), _sorted_json(case.fields)
             seen = (
-                ""
+                b""
                 if fields_but is None
-                else pack(_sorted_json({k: v for k, v in case.fields.items() if k not in fields_but}))
+                else _sorted_json({k: v for k, v in case.fields.items() if k not in fields_but})
             )
             input_digest = _hash(messages + seen)
             digest = _hash(input_digest + targets + fields)
-            cases_sum += int(_hash(digest + case_id), 16)
-            inputs_sum += int(input_digest, 16)
+            cases_sum += int.from_bytes(_hash(digest + case_id))
+            inputs_sum += int.from_bytes(input_digest)
             chars += size_of(case.messages)
-            copy.write_row((set_id, size, line, case_id, digest, input_digest, 1, messages, targets, fields))
+            copy.write_row((set_id, size, line, 1, case_id, digest, input_digest, messages, targets, fields))
     if not size:
         raise UsageError(f"{label} has no rows. Add at least one case.")
-    return CaseSet(set_id, _hash(f"{size}:{cases_sum}"), _hash(f"{size}:{inputs_sum}"), size), chars
+    of_cases, of_inputs = (_hash(b"%d:%d" % (size, total)).hex() for total in (cases_sum, inputs_sum))
+    return CaseSet(set_id, of_cases, of_inputs, size), chars
 
 
 def _repeats(column: str) -> str:
@@ -135,23 +136,28 @@ def _repeats(column: str) -> str:
         ) AS numbered WHERE n > 1"""
 
 
+def _has_repeats(tx: Transaction, set_id: int, column: str) -> bool:
+    """Most datasets have none, and hashing tells that in a fraction of the time of numbering."""
+    groups = f"SELECT FROM cases WHERE case_set_id = :id GROUP BY {column} HAVING count(*) > 1"
+    return bool(tx.value(f"SELECT count(*) FROM ({groups}) AS repeated", id=set_id))
+
+
 def _number_repeats(tx: Transaction, set_id: int, label: str, has_ids: bool) -> None:
-    params = {"id": set_id}
-    by_id = _repeats('case_id COLLATE "C"')
-    if has_ids and (twins := tx.rows(f"{by_id} ORDER BY line LIMIT 1", **params)):
-        [twin] = twins
+    by_id = 'case_id COLLATE "C"'
+    changes = {"input_digest": "occurrence = r.n", by_id: "case_id = c.case_id || '-' || r.n"}
+    repeated = [column for column in changes if _has_repeats(tx, set_id, column)]
+    if has_ids and by_id in repeated:
+        [twin] = tx.rows(f"{_repeats(by_id)} ORDER BY line LIMIT 1", id=set_id)
         raise UsageError(
             f"{label}, {unit_of(label)}s {twin.first_line} and {twin.line}: both have the id {unpack(twin.case_id)!r}. "
             "Give each row its own id, or remove `id` from `dataset`."
         )
-    # The planner has no statistics for these rows yet, and might otherwise loop over them for each repeat.
-    tx.rows("SET LOCAL enable_nestloop = off")
-    changes = {"occurrence = r.n": _repeats("input_digest")}
-    if not has_ids:
-        changes["case_id = c.case_id || '-' || r.n"] = by_id
-    for change, repeats in changes.items():
+    for column in repeated:
+        # The planner has no statistics for these rows yet, and might otherwise loop over them for each repeat.
+        tx.rows("SET LOCAL enable_nestloop = off")
         tx.rows(
-            f"UPDATE cases c SET {change} FROM ({repeats}) r WHERE c.case_set_id = :id AND c.case_no = r.case_no",
-            **params,
+            f"""UPDATE cases c SET {changes[column]} FROM ({_repeats(column)}) r
+            WHERE c.case_set_id = :id AND c.case_no = r.case_no""",
+            id=set_id,
         )
-    tx.rows("RESET enable_nestloop")
+        tx.rows("RESET enable_nestloop")

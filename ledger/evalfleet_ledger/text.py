@@ -8,12 +8,14 @@ it is, and stays searchable.
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff\ufdd0]")
 _PACKED = re.compile("\ufdd0([0-9a-f]{4})")
+_MARK = "\ufdd0".encode()
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
@@ -31,6 +33,33 @@ def unpack(text: str) -> str:
 def pack_json(value: object) -> str:
     """JSON for a text column. jsonb would reorder keys, round numbers and refuse NUL."""
     return pack(_compact(value))
+
+
+def _plain(value: object) -> object:
+    """msgspec takes no subclass of these, and datasets hold some."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float(value)
+    raise TypeError(f"a {type(value).__name__} is not JSON")
+
+
+def json_packer(*, sort_keys: bool) -> Callable[[object], bytes]:
+    """A quicker `pack_json`, in UTF-8. The value alone decides the bytes, so they can be hashed."""
+    quick = msgspec.json.Encoder(enc_hook=_plain, order="sorted" if sort_keys else None).encode
+    exact = json.JSONEncoder(ensure_ascii=False, sort_keys=sort_keys, separators=(",", ":")).encode
+
+    def packed(value: object) -> bytes:
+        try:
+            data = quick(value)
+            # msgspec writes NaN and the infinities as null.
+            if data.find(b"null") < 0 and (data.isascii() or data.find(_MARK) < 0):
+                return data
+        except UnicodeEncodeError:
+            pass
+        return pack(exact(value)).encode()
+
+    return packed
 
 
 def unpack_json(text: str) -> Any:

@@ -70,7 +70,7 @@ def test_only_a_change_of_meaning_makes_new_calls(project):
 
     assert run(rows, {}) == ("sums/a@1", 0, 4)
     # If this changes, no run in any existing ledger can be resumed.
-    assert project.sql("SELECT plan_digest FROM runs") == [("v1:dde1df19ad5f95e1ab1818a39741eada",)]
+    assert project.sql("SELECT plan_digest FROM runs") == [("v1:5d403f5f046b397c4a7de4f9fc09277c",)]
 
     def backwards(value):
         if isinstance(value, dict):

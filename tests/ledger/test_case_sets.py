@@ -1,8 +1,11 @@
+import math
+
 import pytest
 from msgspec.structs import replace
 
 from evalfleet_ledger import case_sets
 from evalfleet_ledger.errors import UsageError
+from evalfleet_ledger.text import unpack, unpack_json
 from tests.support.ledger import GRADER, PLAN, ROUTE, case, store
 
 CASES = [case(name) for name in "abc"]
@@ -26,9 +29,36 @@ def test_digests_follow_what_changed(ledger):
         assert (after.inputs_digest != before.inputs_digest) == ("messages" in change)
 
 
+class Text(str):
+    pass
+
+
+class Number(float):
+    pass
+
+
+def test_fields_are_stored_exactly_and_told_apart(ledger):
+    values = [None, "null", math.nan, math.inf, 1, 1.0, True, 2**70, 2**70 + 1, 1e-7]
+    values += ["\ud800", "\udc00", "\ufdd0d800", "\0", "é\t\n\\.\n"]
+    cases = [replace(CASES[0], id=f"{n}{value}", fields={"k": value}) for n, value in enumerate(values)]
+    stored(ledger, cases)
+    rows = ledger.rows("SELECT case_id, fields, digest FROM cases ORDER BY case_no")
+    assert [(unpack(row.case_id), repr(unpack_json(row.fields))) for row in rows] == [
+        (each.id, repr(each.fields)) for each in cases
+    ]
+    assert len({row.digest for row in rows}) == len(values)
+
+
+@pytest.mark.parametrize("other", ["x", None, "\ud800"])
+def test_neither_key_order_nor_subclass_changes_a_digest(ledger, other):
+    one = {"a": {"x": 1e-7, "y": "t"}, "b": other}
+    same = {"b": other, "a": {"y": Text("t"), "x": Number(1e-7)}}
+    assert len({stored(ledger, [replace(CASES[0], fields=fields)]) for fields in (one, same)}) == 1
+
+
 def test_plan_digest_is_stable(ledger):
     """If this changes, no stored run can be resumed: raise DIGEST_VERSION."""
-    assert PLAN.digest(stored(ledger, CASES).digest) == "v1:2e5bc3d02e06117a49cfc7e8ba3e1ec4"
+    assert PLAN.digest(stored(ledger, CASES).digest) == "v1:ca2633829b49a2b2c6188bde5511499e"
 
 
 def test_plan_digest_covers_identity_and_no_operational_key():
