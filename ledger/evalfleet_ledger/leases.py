@@ -8,6 +8,8 @@ from msgspec import Struct
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.text import pack, pack_json, unpack, unpack_json
 
+DEAD_S = 3  # Of a worker that is silent, and whose connection to Redis has closed.
+
 
 class Heartbeat(Struct, frozen=True, kw_only=True):
     id: str
@@ -62,6 +64,11 @@ def heartbeats(ledger: Ledger) -> list[Heartbeat]:
         Heartbeat(**row._asdict() | {"name": unpack(row.name), "notes": unpack_json(row.notes)})
         for row in rows
     ]
+
+
+def at_work(ledger: Ledger) -> list[Heartbeat]:
+    """The workers that may take a task."""
+    return [beat for beat in heartbeats(ledger) if beat.silent_s < DEAD_S and not beat.draining]
 
 
 def end(ledger: Ledger, worker_ids: list[str], *, silent_s: float = 0) -> None:

@@ -23,7 +23,7 @@ def queue(ledger: Ledger, run_id: int, *, due_max: int, untried_max: int, probe_
         untried_max=untried_max,
         probe_s=probe_s,
     )
-    return sorted(Queued(*row) for row in rows)
+    return sorted(map(Queued._make, rows))
 
 
 def count_queued(ledger: Ledger, run_id: int) -> int:

@@ -84,3 +84,17 @@ def test_progress_on_a_terminal_is_redrawn_and_leaves_stdout_alone(project):
         assert (process.returncode, json.load(process.stdout)["runs"][0]["results"]) == (0, 4)
     assert "\x1b[2K" in text  # A line was erased.
     assert text.rindex("\x1b[?25h") > text.rindex("\x1b[?25l")  # The cursor is back.
+
+
+def test_slow_imports_stay_off_the_path_to_the_first_request():
+    stages = """
+import sys
+import evalfleet.api.running, evalfleet.evalfile
+assert not {"psycopg", "redis", "typer"} & sys.modules.keys()
+import evalfleet.running.launch, evalfleet.running.reach
+assert not {"redis", "rich"} & sys.modules.keys()
+import evalfleet.running.attach, evalfleet.reports
+assert not {"celery", "aiohttp"} & sys.modules.keys()
+import evalfleet.running.worker_process
+assert not {"sqlalchemy", "alembic"} & sys.modules.keys()"""
+    subprocess.run([sys.executable, "-c", stages], check=True)

@@ -275,3 +275,13 @@ def test_ordinary_user(monkeypatch):
 def test_fixture_is_empty_for_each_test(servers, turn):
     sql(servers, "CREATE TABLE only_once ()")
     assert broker(servers).incr("only_once") == 1
+
+
+def test_other_work_overlaps_a_start_only(home):
+    calls = []
+    with (
+        open_servers(meanwhile=lambda: calls.append(1)),
+        open_servers(meanwhile=lambda: calls.append(2)) as servers,
+    ):
+        assert broker(servers).ping()
+    assert calls == [1]

@@ -15,13 +15,13 @@ from evalfleet_broker.queues import Queues
 from evalfleet_ledger import leases, lifecycle, queueing, runs, work
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import LedgerUnavailable
+from evalfleet_ledger.leases import DEAD_S
 from evalfleet_ledger.outcomes import Reason
 from evalfleet_ledger.records import Commit, Step
 from evalfleet_ledger.slot_ids import run_of
 from evalfleet_workers import artifacts, planner, retry
 
 LEASE_S = 25  # Of a worker that is silent but may be alive: frozen, or cut off.
-DEAD_S = 3  # Of a worker that is silent, and whose connection to Redis has closed.
 GRACE_S = 20  # After a Postgres outage, for workers to commit the answers that they hold.
 LOST_S = 1  # From a task leaving Redis to its claim.
 REPAIR_EVERY_S = 0.5
@@ -62,7 +62,7 @@ class Reconciler:
                 self._repair_at = time.monotonic() + REPAIR_EVERY_S
             for run in active:
                 if run.open:
-                    self.repaired["tasks_published"] += planner.feed(self._ledger, self._queues, run.id)
+                    self.repaired["tasks_published"] += planner.feed(self._ledger, self._queues, run)
                 else:
                     lifecycle.settle(self._ledger, run)
         except LedgerUnavailable:

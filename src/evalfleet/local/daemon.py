@@ -52,11 +52,13 @@ class Daemon(ABC):
     def is_ready(self) -> bool:
         return self._listens()
 
-    def start(self, control_lock: int) -> None:
-        """Launch the server unless it is running; `wait_until_ready` comes next."""
+    def start(self, control_lock: int) -> bool:
+        """Launch the server, or return False if it is running. `wait_until_ready` comes next."""
         self._wait(lambda: self.is_ready() or self._is_gone(), "start")
-        if not is_locked(self._lock):
-            self._launch(control_lock)
+        if is_locked(self._lock):
+            return False
+        self._launch(control_lock)
+        return True
 
     def wait_until_ready(self) -> None:
         self._wait(lambda: self.is_ready() or not is_locked(self._lock), "start")

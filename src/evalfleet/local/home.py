@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -64,13 +64,16 @@ class Home:
         self._needed: list[Daemon] = [self.postgres, self.redis] if broker else [self.postgres]
 
     @contextmanager
-    def use(self) -> Iterator[None]:
-        """Start or join the servers. The last to leave stops them, unless they are kept."""
+    def use(self, meanwhile: Callable[[], object] = bool) -> Iterator[None]:
+        """Start or join the servers. The last to leave stops them, unless they are kept.
+
+        If they have to be started, `meanwhile` is called in that time. It must not use them.
+        """
         with lock_file(self._users) as users:
             try:
                 with _explained(self.path), locked(self._control) as control:
                     fcntl.flock(users, fcntl.LOCK_SH)
-                    self._start(control)
+                    self._start(control, meanwhile)
                 self._in_use = True
                 yield
             finally:
@@ -108,10 +111,11 @@ class Home:
             with suppress(FileExistsError):
                 self._short_name.symlink_to(self._folder)
 
-    def _start(self, control: int) -> None:
+    def _start(self, control: int, meanwhile: Callable[[], object] = bool) -> None:
         self._link_short_name()
-        for server in self._needed:
-            server.start(control)
+        launched = [server.start(control) for server in self._needed]
+        if any(launched):
+            meanwhile()
         for server in self._needed:
             server.wait_until_ready()
 

@@ -27,6 +27,10 @@ class Servers:
         """The variables that point a child process at these servers."""
         return {_DATABASE: self.database_url, _BROKER: self.broker_url}
 
+    @property
+    def are_local(self) -> bool:
+        return self._revive is not None
+
     def revive(self) -> None:
         """Start a local server again, at the same URL, if it has died."""
         if self._revive:
@@ -39,10 +43,13 @@ class Servers:
 
 
 @contextmanager
-def open_servers(*, broker: bool = True, create: bool = True) -> Iterator[Servers]:
+def open_servers(
+    *, broker: bool = True, create: bool = True, meanwhile: Callable[[], object] = bool
+) -> Iterator[Servers]:
     """The configured servers, else the local ones, which run for as long as anyone has them open.
 
     `broker=False` needs the ledger alone. `create=False` refuses to make a new local ledger.
+    `meanwhile` is work to do while local servers start, if they have to.
     """
     if configured := _configured(broker=broker):
         yield configured
@@ -54,7 +61,7 @@ def open_servers(*, broker: bool = True, create: bool = True) -> Iterator[Server
             f"`evalfleet run`, or set EVALFLEET_HOME to its .evalfleet folder, or set {_DATABASE}."
         )
     home = Home(path, broker=broker)
-    with home.use():
+    with home.use(meanwhile):
         yield Servers(home.postgres.url, home.redis.url if broker else "", home.revive)
 
 

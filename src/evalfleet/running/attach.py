@@ -17,7 +17,7 @@ from evalfleet_ledger.errors import LedgerUnavailable
 from evalfleet_ledger.runs import Run
 from evalfleet_ledger.work import GROUP_MAX
 from evalfleet_workers.planner import WINDOW
-from evalfleet_workers.reconciler import DEAD_S, Reconciler
+from evalfleet_workers.reconciler import Reconciler
 
 # Called often, with the runs and why they are not moving, if they are not.
 Watcher = Callable[[list[Run], str | None], None]
@@ -113,9 +113,7 @@ class Attachment:
 
     def _staff(self, going: list[Run]) -> None:
         fleet = self._fleet
-        beats = [
-            beat for beat in leases.heartbeats(fleet.ledger) if beat.silent_s < DEAD_S and not beat.draining
-        ]
+        beats = leases.at_work(fleet.ledger)
         unstaffed = [run for run in going if not any(run.id in beat.run_ids for beat in beats)]
         notes = [beat.notes[str(run.id)] for run in going for beat in beats if str(run.id) in beat.notes]
         waited_s = time.monotonic() - self._began

@@ -1,7 +1,9 @@
 """From an eval to active runs in the ledger."""
 
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from importlib import import_module
 from typing import NamedTuple
 
 from msgspec import structs
@@ -11,8 +13,6 @@ from evalfleet.evalfile import Eval
 from evalfleet.running import reuse
 from evalfleet.running.options import Options
 from evalfleet.running.reuse import Decision
-from evalfleet_broker.limits import forget_trouble
-from evalfleet_broker.queues import Queues
 from evalfleet_ledger import carrying, case_sets, importing, lifecycle
 from evalfleet_ledger.case_sets import CaseSet
 from evalfleet_ledger.database import Transaction
@@ -20,6 +20,9 @@ from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.outcomes import RETRYABLE
 from evalfleet_ledger.plan import Plan
 from evalfleet_ledger.text import digest
+
+# What a run needs next. They are imported while Postgres makes its slots.
+_NEEDED_NEXT = ("evalfleet.running.attach", "evalfleet.reports")
 
 
 class Launched(NamedTuple):
@@ -96,10 +99,10 @@ def _create(
     run_id = lifecycle.create(
         tx, plan, cases, decision.standing, follows=decision.earlier if kept else None, fresh=fresh
     )
-    if kept or decision.left_gaps:
-        carrying.accept(tx, run_id, cases.size, plan.repetitions)
-    else:
-        lifecycle.add_slots(tx, run_id, cases.size, plan.repetitions)
+    add_slots = carrying.accept if kept or decision.left_gaps else lifecycle.add_slots
+    with ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.map(import_module, _NEEDED_NEXT)
+        add_slots(tx, run_id, cases.size, plan.repetitions)
     if not decision.earlier:
         return run_id, ""
     how = ", ".join(f"{count:,} {basis}" for basis, count in decision.kept.items() if count)
@@ -137,6 +140,9 @@ def resume(
     since: datetime | None = None,
 ) -> tuple[int, str]:
     """Make a run active again, with a new allowance for its dead letters of these reasons."""
+    from evalfleet_broker.limits import forget_trouble
+    from evalfleet_broker.queues import Queues
+
     run = decision.earlier
     assert run
     revived = lifecycle.revive(tx, run.id, reasons, since)

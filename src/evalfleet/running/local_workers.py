@@ -4,9 +4,12 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from evalfleet_ledger.plan import Plan
 
 # Imports come before the orders, so they overlap with planning. `-P` keeps the user's folder off the path.
 # Collecting garbage during imports finds none, and takes a tenth of their time.
@@ -57,6 +60,13 @@ class LocalWorkers:
     @property
     def pids(self) -> list[int]:
         return [process.pid for process in self._working]
+
+    def expect(self, plans: "Sequence[Plan]") -> None:
+        """Let the waiting processes import what these plans need."""
+        from evalfleet_ledger.text import write_json
+
+        for process in self._spare:
+            _tell(process, write_json({"plans": plans}) + b"\n")
 
     def keep(self, count: int, order: Mapping[str, object]) -> None:
         """Have `count` workers at work on `order`, replacing any that died."""

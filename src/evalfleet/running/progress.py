@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, Self
 
-from evalfleet.cli.output import console, harmless
+from evalfleet.terminal import console, harmless
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from evalfleet import environment
-from evalfleet.cli.output import harmless
+from evalfleet.connect import Fleet, open_fleet
 from evalfleet.running.local_workers import LocalWorkers
 from evalfleet.running.options import Options, Stop
+from evalfleet.terminal import harmless
 from evalfleet_ledger.errors import UsageError
 
 # The rest is imported once the first worker is starting, which then takes no time of its own.
 if TYPE_CHECKING:
-    from evalfleet.connect import Fleet
     from evalfleet.evalfile import Eval
     from evalfleet.local import Servers
     from evalfleet.reports import Summary
@@ -37,11 +37,10 @@ def run(load: "Callable[[], Eval]", folder: Path, options: Options, stop: Stop) 
         evaluation = load()
         if options.own_workers != 0:
             evaluation.check_keys()
+        local.expect(evaluation.plans)
+        with open_fleet(trust_local=True) as fleet:
+            from evalfleet.running.launch import launch
 
-        from evalfleet.connect import open_fleet
-        from evalfleet.running.launch import launch
-
-        with open_fleet() as fleet:
             launched = launch(fleet, evaluation, options, _check_fleet(fleet, evaluation.plans, options))
             return _fill(fleet, launched, local, options, stop)
 
@@ -51,13 +50,11 @@ def requeue(
 ) -> Outcome:
     with ExitStack() as stack:
         local = stack.enter_context(_local_workers(options, None))
-
-        from evalfleet.connect import open_fleet
-        from evalfleet.evalfile.routes import check_key
-        from evalfleet.running import launch, reuse
-        from evalfleet_ledger import lifecycle
-
         with open_fleet(create=False) as fleet:
+            from evalfleet.evalfile.routes import check_key
+            from evalfleet.running import launch, reuse
+            from evalfleet_ledger import lifecycle
+
             found = find(fleet.ledger)
             folder = Path(found[0].plan.root)
             if environment.load_env(folder):  # The workers that are starting lack these keys.
@@ -67,6 +64,7 @@ def requeue(
                     raise UsageError(f"{each.name} was cancelled for good. `evalfleet run` starts a new run.")
                 for route in each.plan.routes if options.own_workers != 0 else ():
                     check_key(route)
+            local.expect([each.plan for each in found])
             down = _check_fleet(fleet, [each.plan for each in found], options)
             launched = launch.Launched([], [])
             with lifecycle.planning(fleet.ledger, found[0].plan.eval) as tx:
@@ -80,22 +78,20 @@ def requeue(
             return _fill(fleet, launched, local, options, stop)
 
 
-def _check_fleet(fleet: "Fleet", plans: "Sequence[Plan]", options: Options) -> dict[str, str]:
+def _check_fleet(fleet: Fleet, plans: "Sequence[Plan]", options: Options) -> dict[str, str]:
     """The models that this command's own workers could not call. A fleet may reach what this machine cannot."""
     from evalfleet.running.reach import unreachable
-    from evalfleet_broker import presence
     from evalfleet_ledger import leases
-    from evalfleet_workers.reconciler import DEAD_S
 
-    if options.detach and not presence.is_running(fleet.broker, "reconciler"):
-        raise UsageError(
-            "--detach needs a live reconciler to feed the run, and there is none. "
-            "Start `evalfleet reconcile` and `evalfleet worker`, or drop --detach."
-        )
-    if options.own_workers is None:
-        own = all(beat.silent_s > DEAD_S or beat.draining for beat in leases.heartbeats(fleet.ledger))
-    else:
-        own = options.own_workers > 0
+    if options.detach:
+        from evalfleet_broker import presence
+
+        if not presence.is_running(fleet.broker, "reconciler"):
+            raise UsageError(
+                "--detach needs a live reconciler to feed the run, and there is none. "
+                "Start `evalfleet reconcile` and `evalfleet worker`, or drop --detach."
+            )
+    own = not leases.at_work(fleet.ledger) if options.own_workers is None else options.own_workers > 0
     return unreachable(plans) if own else {}
 
 
@@ -105,7 +101,7 @@ def _local_workers(options: Options, folder: Path | None) -> LocalWorkers:
         return LocalWorkers(warm=1 if options.own_workers is None else options.own_workers)
 
 
-def _fill(fleet: "Fleet", launched: "Launched", local: LocalWorkers, options: Options, stop: Stop) -> Outcome:
+def _fill(fleet: Fleet, launched: "Launched", local: LocalWorkers, options: Options, stop: Stop) -> Outcome:
     from evalfleet.reports import summarize
     from evalfleet.running.attach import Attachment
     from evalfleet.running.progress import Progress

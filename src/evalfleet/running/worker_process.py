@@ -8,14 +8,27 @@ import logging
 import os
 import signal
 import sys
+from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
+import msgspec
 import uvloop
 
 from evalfleet import logs
 from evalfleet_broker.connection import Broker
 from evalfleet_ledger.database import Ledger
+from evalfleet_ledger.errors import UsageError
+from evalfleet_ledger.plan import Plan
+from evalfleet_workers import graders
+from evalfleet_workers.prices import has_price
+from evalfleet_workers.providers import adapter_for
 from evalfleet_workers.worker import Worker
+
+# Celery would import these only as it starts, when a run is already waiting.
+_CELERY_PARTS = (
+    "app.amqp", "app.control", "app.task", "backends.base", "worker.components", "worker.consumer", "worker.strategy",
+)  # fmt: skip
 
 
 def serve(worker: Worker, *, parent: int | None = None) -> None:
@@ -51,11 +64,28 @@ def leave(code: int) -> NoReturn:
     os._exit(code)
 
 
+def _import_for(plans: list[Plan]) -> None:
+    for plan in plans:
+        with suppress(UsageError):  # It is reported when the run is taken up.
+            for spec in plan.graders:
+                graders.grader_class(spec.type)
+            for route in plan.routes:
+                adapter_for(route.api)
+                has_price(route)
+
+
 def _serve_parent() -> None:
-    line = io.FileIO(0, closefd=False).readline()  # Unbuffered: signals follow on the same pipe.
-    if not line.endswith(b"\n"):
+    for part in _CELERY_PARTS:
+        import_module(f"celery.{part}")
+    for line in io.FileIO(0, closefd=False):  # Unbuffered: signals follow on the same pipe.
+        if not line.endswith(b"\n"):
+            return
+        order = json.loads(line)
+        if "plans" not in order:
+            break
+        _import_for(msgspec.convert(order["plans"], list[Plan]))
+    else:
         return
-    order = json.loads(line)
     logs.configure(logging.WARNING)
     ledger = Ledger(order["database_url"])
     serve(Worker(ledger, Broker(order["broker_url"], order["ledger_id"]), only=order["runs"]), parent=0)
