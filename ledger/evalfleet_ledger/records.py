@@ -1,12 +1,17 @@
-"""What a worker reads from and writes to the ledger. Strings in the writes are already `pack`ed."""
+"""What a worker reads from and writes to the ledger. Strings in the writes are already `pack`ed.
+
+`Opening`, `Closing`, `Step` and `GradeRow` have the fields of their types in `sql/attempts.sql`, in that order.
+"""
 
 import itertools
 import os
 import time
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from evalfleet_ledger.batches import BigInt, Uuid
 from evalfleet_ledger.outcomes import Answer, Finish, Grade, Reason
 from evalfleet_ledger.plan import Case
 
@@ -19,8 +24,13 @@ _counter = itertools.count(int.from_bytes(os.urandom(2)))
 
 def new_id() -> str:
     """A version 7 UUID. Ids that rise with time keep index inserts on a few hot pages."""
-    now, count = f"{time.time_ns() // 1_000_000:012x}", f"{next(_counter) & 0xFFFFFF:06x}"
-    return f"{now[:8]}-{now[8:]}-7{count[:3]}-8{count[3:]}-{_process}"
+    count = next(_counter)
+    return f"{_id_start(time.time_ns() // 1_000_000, count >> 12)}{count & 0xFFF:03x}-{_process}"
+
+
+@lru_cache(maxsize=1)
+def _id_start(now_ms: int, count: int) -> str:
+    return f"{now_ms >> 16:08x}-{now_ms & 0xFFFF:04x}-7{count & 0xFFF:03x}-8"
 
 
 class Claim(Struct, frozen=True):
@@ -36,12 +46,12 @@ class Claim(Struct, frozen=True):
     grades: dict[str, Grade]  # Those that it has already, by grader digest.
 
 
-class Opening(Struct, kw_only=True, omit_defaults=True):
+class Opening(Struct, kw_only=True, gc=False):
     """A request about to be sent."""
 
-    id: str
-    claim_id: str
-    slot_id: int
+    id: Uuid
+    claim_id: Uuid
+    slot_id: BigInt
     role: Role
     purpose: Purpose
     name: str | None = None
@@ -49,16 +59,16 @@ class Opening(Struct, kw_only=True, omit_defaults=True):
     provider: str
     model: str
     fallback: bool
-    behaviour: str
+    behaviour: Uuid
     estimate_usd: float | None = None
     messages: str | None = None
     under_way: bool = False  # Its attempt holds paid replies, so it may finish after its command has left.
 
 
-class Closing(Struct, kw_only=True, omit_defaults=True):
+class Closing(Struct, kw_only=True, gc=False):
     """How a request ended."""
 
-    id: str
+    id: Uuid
     outcome: str
     status: int | None = None
     latency_ms: int | None = None
@@ -73,17 +83,14 @@ class Closing(Struct, kw_only=True, omit_defaults=True):
     provider_request_id: str | None = None
     detail: str | None = None
     reply: bytes | None = None
-    # Set by `work.commit`, which sends replies as one run of bytes: as JSON, Postgres would read each three times.
-    reply_from: int | None = None
-    reply_size: int | None = None
 
 
-class Step(Struct, kw_only=True, omit_defaults=True):
+class Step(Struct, kw_only=True, gc=False):
     """A slot's next state, and the end of its attempt if that comes with it."""
 
-    slot_id: int
-    claim_id: str
-    attempt_id: str
+    slot_id: BigInt
+    claim_id: Uuid
+    attempt_id: Uuid
     # running: the output is stored, and grading goes on.
     state: Literal["running", "waiting", "dead", "done"]
     tries: int
@@ -118,11 +125,11 @@ class Note(Struct):
     pause: str | None = None
 
 
-class GradeRow(Struct, kw_only=True, omit_defaults=True):
-    slot_id: int
-    claim_id: str
-    grader_digest: str
-    case_digest: str
+class GradeRow(Struct, kw_only=True, gc=False):
+    slot_id: BigInt
+    claim_id: Uuid
+    grader_digest: Uuid
+    case_digest: Uuid
     score: float | None
     no_answer: bool
     extracted: str | None = None

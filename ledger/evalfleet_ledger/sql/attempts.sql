@@ -4,53 +4,77 @@
 -- Joins read `key = ANY (ARRAY[x])`, which can only be done by looking x up. With `key = x`, a plan made while
 -- a table was small may walk its whole index, for as long as the connection lasts.
 
+-- The records of `records.py`, as `batches.py` sends them. The routines that take them go too.
+DROP TYPE IF EXISTS ticket, opening, closing, step, grade CASCADE;
+CREATE TYPE ticket AS (slot_id bigint, claim_id uuid);
+CREATE TYPE opening AS (
+    id uuid, claim_id uuid, slot_id bigint, role text, purpose text, name text, api text, provider text, model text,
+    fallback bool, behaviour uuid, estimate_usd float8, messages text, under_way bool
+);
+CREATE TYPE closing AS (
+    id uuid, outcome text, status int, latency_ms int, served_model text, input_tokens int, output_tokens int,
+    cached_tokens int, cache_write_tokens int, reasoning_tokens int, cost_usd float8, charge_usd float8,
+    provider_request_id text, detail text, reply bytea
+);
+CREATE TYPE step AS (
+    slot_id bigint, claim_id uuid, attempt_id uuid, state text, tries int, delay_s float8, reason text, detail text,
+    outcome text, evidence text, output text, reasoning text, scores float8[], no_answer bool[], snapshot text,
+    pause text
+);
+CREATE TYPE grade AS (
+    slot_id bigint, claim_id uuid, grader_digest uuid, case_digest uuid, score float8, no_answer bool,
+    extracted text, why text
+);
+
+
 -- Callers run this as a statement of its own: a check in the same statement would read a snapshot from
 -- before the wait. Sorted, so that two groups cannot deadlock.
 CREATE OR REPLACE FUNCTION lock_slots(slot_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_advisory_xact_lock(id) FROM (SELECT DISTINCT unnest(slot_ids) AS id ORDER BY 1) AS sorted;
+    PERFORM pg_advisory_xact_lock(id) FROM (SELECT unnest(slot_ids) AS id ORDER BY 1) AS sorted;
 END $$;
 
 
 -- Take each queued slot. A slot without an output gets a new attempt, whose id is the claim's; one with an
--- output keeps its attempt and is only graded.
-CREATE OR REPLACE FUNCTION claim_slots(worker uuid, slot_ids bigint[], claim_ids uuid[])
+-- output keeps its attempt and is only graded. `place` counts the tickets from 0.
+CREATE FUNCTION claim_slots(worker uuid, tickets ticket[])
 RETURNS TABLE (
-    claim_id text, attempt_id text, tries int, case_id text, case_digest text, case_parts text,
-    finish text, output text, reasoning text, grades json
+    place bigint, tries int, case_id text, case_digest text, case_parts text,
+    attempt_id text, finish text, output text, reasoning text, grades json
 ) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 BEGIN
-    PERFORM lock_slots(slot_ids);
-
-    WITH claimed AS (
-        UPDATE slots s
-        SET state = 'running', due_at = now(), claim_id = c.id, worker_id = worker,
-            attempt_id = CASE WHEN s.answered THEN s.attempt_id ELSE c.id END,
-            attempts = s.attempts + (NOT s.answered)::int
-        FROM unnest(slot_ids, claim_ids) AS c (slot_id, id)
-        -- "|| ''" keeps the planner on the primary key, and off the index of every queued slot.
-        WHERE s.id = ANY (ARRAY[c.slot_id]) AND s.state || '' = 'queued' AND s.claim_id IS DISTINCT FROM c.id
-          -- A replay that newer claims have overtaken must not open its attempt again.
-          AND (s.attempts = 0 OR (SELECT id FROM attempts WHERE id = c.id) IS NULL)
-          AND EXISTS (SELECT FROM workers WHERE id = worker)  -- No lease, no claim.
-        RETURNING s.id, s.attempt_id, s.attempts, s.answered
-    )
-    INSERT INTO attempts (id, slot_id, number, worker_id)
-    SELECT attempt_id, id, attempts, worker FROM claimed WHERE NOT answered;
+    PERFORM lock_slots(ARRAY(SELECT (unnest(tickets)).slot_id));
 
     RETURN QUERY
-    SELECT c.id::text, s.attempt_id::text, s.tries, k.case_id, k.digest::text,
-           concat('[', k.messages, ',', k.targets, ',', k.fields, ']'),
-           a.outcome, a.output, a.reasoning,
+    WITH claimed AS (
+        UPDATE slots s
+        SET state = 'running', claim_id = c.claim_id, worker_id = worker,
+            due_at = CASE WHEN s.state = 'queued' THEN now() ELSE s.due_at END,
+            attempt_id = CASE WHEN s.answered THEN s.attempt_id ELSE c.claim_id END,
+            attempts = s.attempts + (s.state = 'queued' AND NOT s.answered)::int
+        FROM unnest(tickets) WITH ORDINALITY AS c
+        WHERE s.id = ANY (ARRAY[c.slot_id]) AND CASE
+            WHEN s.claim_id = c.claim_id THEN s.state = 'running'  -- A replay, which changes nothing.
+            ELSE s.state = 'queued'
+                AND EXISTS (SELECT FROM workers WHERE id = worker)  -- No lease, no claim.
+                -- A replay that newer claims have overtaken must not open its attempt again.
+                AND (s.attempts = 0 OR (SELECT id FROM attempts WHERE id = c.claim_id) IS NULL) END
+        RETURNING c.ordinality, s.id, s.run_id, s.attempt_id, s.attempts, s.answered, s.tries, s.due_at <> now() AS replay
+    ), begun AS (
+        INSERT INTO attempts (id, slot_id, number, worker_id)
+        SELECT attempt_id, id, attempts, worker FROM claimed WHERE NOT (answered OR replay)
+    )
+    SELECT s.ordinality - 1, s.tries, k.case_id, k.digest::text,
+           '[' || k.messages || ',' || k.targets || ',' || k.fields || ']',
+           a.id::text, a.outcome, a.output, a.reasoning,
            CASE WHEN s.answered THEN (
                SELECT json_object_agg(replace(g.grader_digest::text, '-', ''), json_build_array(g.score, g.no_answer))
                FROM grades g
                WHERE g.attempt_id = s.attempt_id AND g.case_digest = k.digest AND g.score IS NOT NULL
            ) END
-    FROM unnest(slot_ids, claim_ids) AS c (slot_id, id)
-    JOIN slots s ON s.id = ANY (ARRAY[c.slot_id]) AND s.claim_id = c.id AND s.state || '' = 'running'
-    JOIN runs r ON r.id = ANY (ARRAY[s.run_id])
+    FROM (SELECT id, case_set_id FROM runs WHERE id = ANY (ARRAY(SELECT DISTINCT run_id FROM claimed)) OFFSET 0) r
+    CROSS JOIN LATERAL (SELECT * FROM claimed WHERE run_id = r.id OFFSET 0) s
     CROSS JOIN LATERAL (
         SELECT * FROM cases WHERE case_set_id = r.case_set_id AND case_no = (s.id / 10000 % 100000000)::int LIMIT 1
     ) k
@@ -63,62 +87,62 @@ CREATE OR REPLACE FUNCTION pause_run(run int, reason text) RETURNS void LANGUAGE
 $$;
 
 
--- Record requests before they are sent, and return the ids of those that may go: the claim still holds,
--- the run is active and its budget is not spent.
-CREATE OR REPLACE FUNCTION open_requests(slot_ids bigint[], openings json, new_behaviours json)
-RETURNS SETOF text LANGUAGE plpgsql AS $$
+-- Record requests before they are sent, and return the ids of those that may not go. One may go if its claim
+-- still holds, the run is active and its budget is not spent.
+CREATE FUNCTION open_requests(openings opening[], new_behaviours json) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    slot_ids bigint[] := ARRAY(SELECT (unnest(openings)).slot_id);
+    run_ids int[] := ARRAY(SELECT DISTINCT (unnest(slot_ids) / 1000000000000)::int);
+    refused text[];
 BEGIN
     PERFORM lock_slots(slot_ids);
 
     PERFORM pause_run(r.id, format('budget: the budget of $%s is spent. Raise budget_usd and run again.', r.budget_usd))
     FROM runs r
-    WHERE r.id = ANY (ARRAY(SELECT DISTINCT (unnest(slot_ids) / 1000000000000)::int))
+    WHERE r.id = ANY (run_ids)
       AND r.budget_usd <= (SELECT coalesce(sum(t.charged_usd), 0) FROM tallies t WHERE t.run_id = ANY (r.budget_runs))
     ORDER BY r.id;
 
     INSERT INTO behaviours SELECT key::uuid, value FROM json_each_text(new_behaviours) ORDER BY 1
     ON CONFLICT DO NOTHING;
 
-    RETURN QUERY
-    WITH o AS MATERIALIZED (
-        SELECT * FROM json_to_recordset(openings) AS o (
-            id uuid, claim_id uuid, slot_id bigint, role text, purpose text, name text, api text, provider text,
-            model text, fallback bool, behaviour uuid, estimate_usd float8, messages text, under_way bool)
-    ), allowed AS MATERIALIZED (
-        SELECT o.*, s.attempt_id FROM o
-        JOIN slots s ON s.id = ANY (ARRAY[o.slot_id]) AND s.claim_id = o.claim_id AND s.state || '' = 'running'
-        WHERE (SELECT status = 'active' OR status = 'stopped' AND o.under_way FROM runs WHERE id = s.run_id)
-           -- A replay gets its first answer, or a pause in between would leave the row in flight for ever.
-           OR (SELECT outcome IS NULL FROM requests WHERE id = o.id)
+    WITH asked AS (
+        SELECT o.*, (
+            SELECT s.attempt_id FROM slots s
+            WHERE s.id = o.slot_id AND s.claim_id = o.claim_id AND s.state || '' = 'running' AND (
+                s.run_id = ANY (ARRAY(SELECT id FROM runs WHERE id = ANY (run_ids) AND status = 'active'))
+                OR o.under_way AND (SELECT status = 'stopped' FROM runs WHERE id = s.run_id)
+                -- A replay gets its first answer, or a pause in between would leave the row in flight for ever.
+                OR (SELECT outcome IS NULL FROM requests WHERE id = o.id))
+        ) AS attempt_id
+        FROM unnest(openings) o
     ), opened AS (
         INSERT INTO requests (
             id, attempt_id, slot_id, role, purpose, name, api, provider, model, fallback, behaviour,
             estimate_usd, messages)
         SELECT id, attempt_id, slot_id, role, purpose, name, api, provider, model, fallback, behaviour,
                estimate_usd, messages
-        FROM allowed
+        FROM asked WHERE attempt_id IS NOT NULL
         ON CONFLICT (id) DO NOTHING
     )
-    SELECT id::text FROM allowed;
+    SELECT ARRAY(SELECT id::text FROM asked WHERE attempt_id IS NULL) INTO refused;
+    RETURN refused;
 END $$;
 
 
--- See `records.Step`.
-DROP TYPE IF EXISTS step;
-CREATE TYPE step AS (
-    slot_id bigint, claim_id uuid, attempt_id uuid, state text, tries int, delay_s float8, reason text, detail text,
-    outcome text, evidence text, output text, reasoning text, scores float8[], no_answer bool[], snapshot text,
-    pause text
-);
-
--- Bill requests, end attempts, and move each slot whose newest claim is the writer's. Returns those claims.
-CREATE OR REPLACE FUNCTION commit_steps(slot_ids bigint[], closings json, replies bytea, steps json, new_grades json)
-RETURNS SETOF text LANGUAGE plpgsql AS $$
+-- Bill requests, end attempts, and move each slot whose newest claim is the writer's. Returns the other claims.
+CREATE FUNCTION commit_steps(slot_ids bigint[], closings closing[], moves step[], new_grades grade[])
+RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
-    moves step[] := ARRAY(SELECT s FROM json_populate_recordset(NULL::step, steps) AS s);
     bills tallies[];
+    late uuid[];
 BEGIN
     PERFORM lock_slots(slot_ids);
+
+    -- Only a claim changes `claim_id`, and it needs the lock.
+    late := ARRAY(
+        SELECT claim_id FROM unnest(moves) m
+        WHERE claim_id IS DISTINCT FROM (SELECT claim_id FROM slots WHERE id = m.slot_id));
 
     -- Whoever holds the slot now, the provider has billed these.
     WITH closed AS (
@@ -126,30 +150,30 @@ BEGIN
         SET outcome = c.outcome, status = c.status, latency_ms = c.latency_ms, served_model = c.served_model,
             input_tokens = c.input_tokens, output_tokens = c.output_tokens, cached_tokens = c.cached_tokens,
             cache_write_tokens = c.cache_write_tokens, reasoning_tokens = c.reasoning_tokens,
-            cost_usd = c.cost_usd, provider_request_id = c.provider_request_id, detail = c.detail,
-            reply = substr(replies, c.reply_from, c.reply_size)
-        FROM json_to_recordset(closings) AS c (
-            id uuid, outcome text, status int, latency_ms int, served_model text, input_tokens int,
-            output_tokens int, cached_tokens int, cache_write_tokens int, reasoning_tokens int, cost_usd float8,
-            charge_usd float8, provider_request_id text, detail text, reply_from int, reply_size int)
+            cost_usd = c.cost_usd, provider_request_id = c.provider_request_id, detail = c.detail, reply = c.reply
+        FROM unnest(closings) c
         WHERE r.id = ANY (ARRAY[c.id]) AND coalesce(r.outcome, 'worker_lost') = 'worker_lost'
         RETURNING r.slot_id, c.cost_usd, c.charge_usd - coalesce(r.estimate_usd * r.lost::int, 0) AS charge_usd
-    ), abandoned AS (
-        UPDATE requests r SET outcome = 'worker_lost', lost = true
-        FROM unnest(moves) m JOIN slots s ON s.id = ANY (ARRAY[m.slot_id]) AND s.claim_id = m.claim_id
-        WHERE m.reason = 'worker_lost' AND r.slot_id = ANY (ARRAY[m.slot_id]) AND r.outcome IS NULL
-        RETURNING r.slot_id, NULL::float8, r.estimate_usd
     )
     SELECT array_agg(ROW(run_id, 0, 0, cost_usd, charge_usd)::tallies) INTO bills FROM (
         SELECT slot_id / 1000000000000 AS run_id, sum(cost_usd) AS cost_usd, sum(charge_usd) AS charge_usd
-        FROM (TABLE closed UNION ALL TABLE abandoned) AS ended GROUP BY 1
+        FROM closed GROUP BY 1
     ) AS sums;
+
+    IF EXISTS (SELECT FROM unnest(moves) WHERE reason = 'worker_lost') THEN
+        WITH abandoned AS (
+            UPDATE requests r SET outcome = 'worker_lost', lost = true
+            FROM unnest(moves) m
+            WHERE m.reason = 'worker_lost' AND m.claim_id <> ALL (late)
+              AND r.slot_id = ANY (ARRAY[m.slot_id]) AND r.outcome IS NULL
+            RETURNING r.slot_id, r.estimate_usd
+        )
+        SELECT bills || array_agg(ROW(slot_id / 1000000000000, 0, 0, 0, estimate_usd)::tallies) INTO bills FROM abandoned;
+    END IF;
 
     UPDATE attempts a
     SET ended_at = now(), evidence = m.evidence, detail = m.detail, output = m.output, reasoning = m.reasoning,
-        outcome = CASE
-            WHEN m.output IS NULL OR m.claim_id = (SELECT claim_id FROM slots WHERE id = m.slot_id) THEN m.outcome
-            ELSE 'superseded' END
+        outcome = CASE WHEN m.output IS NULL OR m.claim_id <> ALL (late) THEN m.outcome ELSE 'superseded' END
     FROM unnest(moves) m
     WHERE a.id = ANY (ARRAY[m.attempt_id]) AND m.outcome IS NOT NULL AND coalesce(a.outcome, 'worker_lost') = 'worker_lost';
 
@@ -175,10 +199,7 @@ BEGIN
 
     INSERT INTO grades AS old (attempt_id, grader_digest, case_digest, score, no_answer, extracted, why)
     SELECT DISTINCT ON (1, 2, 3) s.attempt_id, g.grader_digest, g.case_digest, g.score, g.no_answer, g.extracted, g.why
-    FROM json_to_recordset(new_grades) AS g (
-        slot_id bigint, claim_id uuid, grader_digest uuid, case_digest uuid, score float8, no_answer bool,
-        extracted text, why text)
-    JOIN slots s ON s.id = ANY (ARRAY[g.slot_id]) AND s.claim_id = g.claim_id
+    FROM unnest(new_grades) g JOIN slots s ON s.id = ANY (ARRAY[g.slot_id]) AND s.claim_id = g.claim_id
     ORDER BY 1, 2, 3
     ON CONFLICT ON CONSTRAINT one_grade_per_grader DO UPDATE
     SET score = excluded.score, no_answer = excluded.no_answer, extracted = excluded.extracted, why = excluded.why
@@ -197,8 +218,7 @@ BEGIN
     SET results = t.results + excluded.results, cost_usd = t.cost_usd + excluded.cost_usd,
         charged_usd = t.charged_usd + excluded.charged_usd;
 
-    RETURN QUERY
-    SELECT m.claim_id::text FROM unnest(moves) m JOIN slots s ON s.id = ANY (ARRAY[m.slot_id]) AND s.claim_id = m.claim_id;
+    RETURN late;
 END $$;
 
 
