@@ -6,21 +6,25 @@ Tests hold it to what Celery itself writes and reads.
 
 import json
 import os
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections.abc import Iterable
-from typing import Any
 
 import msgspec
 
 TASK = "evalfleet.fill_slot"
 
 
-class Envelope(msgspec.Struct):
-    body: str
-    headers: dict[str, Any]
+class _Headers(msgspec.Struct, gc=False):
+    task: str
+    id: str
 
 
-open_envelope = msgspec.json.Decoder(Envelope).decode
+class _Envelope(msgspec.Struct, gc=False):
+    body: bytes  # msgspec undoes the base64.
+    headers: _Headers
+
+
+_open_envelope = msgspec.json.Decoder(_Envelope).decode
 _read_arguments = msgspec.json.Decoder(tuple[tuple[int], msgspec.Raw, msgspec.Raw]).decode
 
 
@@ -41,9 +45,11 @@ def tasks(queue: str, slot_ids: Iterable[int]) -> list[bytes]:
     return [template % (b64encode(b"[[%d], {}, {}]" % slot), slot, slot, slot) for slot in slot_ids]
 
 
-def slot_of(raw: bytes) -> int | None:
-    """The slot that a queued message names, or None if it is not one of our tasks."""
+def read(raw: bytes) -> tuple[str, int] | None:
+    """The task's id and its slot's, or None if the message is not one of our tasks."""
     try:
-        return _read_arguments(b64decode(open_envelope(raw).body))[0][0]
+        envelope = _open_envelope(raw)
+        [slot_id], _, _ = _read_arguments(envelope.body)
     except (msgspec.DecodeError, ValueError):
         return None
+    return (envelope.headers.id, slot_id) if envelope.headers.task == TASK else None

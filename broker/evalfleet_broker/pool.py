@@ -2,7 +2,7 @@
 
 Celery has no asyncio pool, and reads one message per Redis round trip. Here a Celery worker runs in a
 thread, for control commands, heartbeats and events. Messages are popped in bulk together with their permits
-(`limits`) and handed to Celery's own task strategy, which passes them to `AsyncioPool`.
+(`limits`) and handed to `AsyncioPool`, which keeps Celery's books and sends its events.
 """
 
 import asyncio
@@ -11,27 +11,23 @@ import os
 import sys
 import threading
 import time
-from base64 import b64decode
+import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import wraps
-from types import SimpleNamespace
 from typing import Any
 
-import msgspec
 import redis
-from billiard.einfo import ExceptionInfo
 from celery import bootsteps
 from celery.concurrency.base import BasePool
 from celery.worker import state
 from kombu.exceptions import KombuError
-from kombu.message import Message
 from kombu.transport.redis import Channel
 
-from evalfleet_broker import presence
+from evalfleet_broker import messages, presence
 from evalfleet_broker.app import make_app
 from evalfleet_broker.connection import Broker, BrokerUnavailable
-from evalfleet_broker.messages import TASK, open_envelope
+from evalfleet_broker.messages import TASK
 
 log = logging.getLogger(__name__)
 
@@ -61,51 +57,80 @@ def _guard_reconnect() -> None:
 
 
 _guard_reconnect()
-# Celery keeps the ids of finished tasks to spot repeats. The ledger's claims do that here.
-state.successful_requests = SimpleNamespace(add=lambda _: None, clear=lambda: None)
+# Celery's thread copies this when it reconnects. Its own WeakSet raises if the event loop adds a task just then.
+state.active_requests = set()
+
+
+class _Request:
+    """What Celery's `inspect` asks of a running task. Its own `Request` took a seventh of a worker's time."""
+
+    name = TASK
+    work: asyncio.Task[None]  # The loop holds it only weakly.
+
+    def __init__(self, task_id: str, slot_id: int) -> None:
+        self.id, self.slot_id, self.started = task_id, slot_id, time.time()
+
+    def info(self, safe: bool = False) -> dict[str, object]:
+        about = {
+            "id": self.id,
+            "name": TASK,
+            "args": [self.slot_id],
+            "kwargs": {},
+            "time_start": self.started,
+        }
+        return about | {"acknowledged": True, "worker_pid": os.getpid()}
 
 
 class AsyncioPool(BasePool):  # type: ignore[misc]
     """Runs each task as a coroutine on the event loop that delivered it."""
 
     task_join_will_block = False
-    fill: Fill
-    started: asyncio.Task[None] | None = None
+    send_event: Callable[..., object] | None = None  # While Flower is there.
 
-    def on_apply(
-        self,
-        target: object,
-        args: tuple[Any, ...],
-        kwargs: object,
-        *,
-        accept_callback: Callable[[int, float], None],
-        callback: Callable[[tuple[bool, Any, float]], None],
-        **_: object,
-    ) -> None:
-        request = args[2]
-        accept_callback(os.getpid(), time.monotonic())
-        self.started = asyncio.create_task(self._run(self.fill(int(request["args"][0])), callback))
+    def start_task(self, raw: bytes, fill: Fill) -> asyncio.Task[None] | None:
+        """None if the message was revoked or is not ours; the reconciler then queues its slot again."""
+        if (opened := messages.read(raw)) is None or opened[0] in state.requests:
+            log.warning("Dropped a message that is not a new task for one slot")
+            return None
+        request = _Request(*opened)
+        if state.revoked and request.id in state.revoked:
+            self._tell("task-revoked", request)
+            return None
+        state.requests[request.id] = request
+        state.active_requests.add(request)
+        state.total_count[TASK] += 1
+        state.all_total_count[0] += 1
+        request.work = asyncio.create_task(self._run(request, fill))
+        return request.work
 
-    @staticmethod
-    async def _run(work: Awaitable[str], report: Callable[[tuple[bool, Any, float]], None]) -> None:
-        began = time.monotonic()
+    async def _run(self, request: _Request, fill: Fill) -> None:
+        if self.send_event:
+            self._tell(
+                "task-received", request, name=TASK, args=f"({request.slot_id},)", kwargs="{}", retries=0
+            )
+            self._tell("task-started", request)
         try:
-            outcome = await work
+            outcome = await fill(request.slot_id)
         except Exception as error:
             if not isinstance(error, SlotFailed):
                 log.exception("A task crashed")
-            failure = ExceptionInfo()
-            failure.exception = error  # Or Flower shows billiard's wrapper in place of the reason.
-            report((True, failure, 0))
+            self._tell("task-failed", request, exception=repr(error), traceback=traceback.format_exc())
         else:
-            report((False, outcome, time.monotonic() - began))
+            if self.send_event:
+                self._tell("task-succeeded", request, result=outcome, runtime=time.time() - request.started)
+        finally:
+            del state.requests[request.id], request.work
+            state.active_requests.discard(request)
+
+    def _tell(self, event: str, request: _Request, **fields: object) -> None:
+        if send := self.send_event:
+            send(event, uuid=request.id, **fields)
 
 
 class _TaskEvents(bootsteps.StartStopStep):  # type: ignore[misc]
     """Sends task events for as long as Flower is there. Celery starts a step again with each connection."""
 
-    # After Tasks, whose strategy reads `send_events` once.
-    requires = ("celery.worker.consumer.events:Events", "celery.worker.consumer.tasks:Tasks")
+    requires = ("celery.worker.consumer.events:Events",)
     broker: Broker
     _seen_at = float("-inf")
     _timers: Iterable[Any] = ()
@@ -115,23 +140,23 @@ class _TaskEvents(bootsteps.StartStopStep):  # type: ignore[misc]
         dispatcher = consumer.event_dispatcher
         dispatcher.buffer_limit, dispatcher.on_send_buffered = sys.maxsize, None
         dispatcher._group_buffer.setdefault("task", [])
-        self._watch(dispatcher)
+        self._watch(dispatcher, consumer.pool)
         self._timers = (
             consumer.timer.call_repeatedly(FLUSH_EVERY_S, dispatcher.flush),
-            consumer.timer.call_repeatedly(WATCH_EVERY_S, self._watch, (dispatcher,)),
+            consumer.timer.call_repeatedly(WATCH_EVERY_S, self._watch, (dispatcher, consumer.pool)),
         )
 
     def stop(self, consumer: Any) -> None:
         for timer in self._timers:
             timer.cancel()
 
-    def _watch(self, dispatcher: Any) -> None:
+    def _watch(self, dispatcher: Any, pool: AsyncioPool) -> None:
         with suppress(BrokerUnavailable):
             if presence.is_running(self.broker, "flower"):
                 self._seen_at = time.monotonic()
             watched = time.monotonic() - self._seen_at < UNWATCHED_S
             dispatcher.groups = {"worker", "task"} if watched else {"worker"}
-            dispatcher.app.tasks[TASK].send_events = watched
+            pool.send_event = dispatcher.send if watched else None
 
 
 class CeleryWorker:
@@ -143,7 +168,6 @@ class CeleryWorker:
         self.app = make_app(broker)
         self.app.set_current()
         self.app.set_default()
-        self.app.uses_utc_timezone = lambda: True  # Asked for each task, and none has a time.
         self.app.steps["consumer"].add(type("TaskEvents", (_TaskEvents,), {"broker": broker}))
         self._controller = self.app.WorkController(
             hostname=name,
@@ -154,6 +178,7 @@ class CeleryWorker:
             without_gossip=True,
             ready_callback=lambda _: self._ready.set(),
         )
+        self.pool: AsyncioPool = self._controller.pool
         self._thread = threading.Thread(target=self._controller.start, name="celery", daemon=True)
 
     async def start(self) -> None:
@@ -168,20 +193,6 @@ class CeleryWorker:
         """False after Celery's `shutdown` command, or a crash."""
         return self._thread.is_alive()
 
-    def deliver(self, raw: bytes, fill: Fill) -> asyncio.Task[None] | None:
-        """Start the task in a popped message. None if it was revoked or is not ours; the slot is queued again."""
-        consumer, pool = self._controller.consumer, self._controller.pool
-        pool.fill, pool.started = fill, None
-        try:
-            envelope = open_envelope(raw)
-            message = Message(headers=envelope.headers, content_type="application/json")
-            message._decoded_cache = msgspec.json.decode(b64decode(envelope.body))
-            consumer.strategies[envelope.headers["task"]](message, None, _no_ack, _no_ack, ())
-        except Exception as error:
-            log.warning("Dropped a message that is not a task for one slot: %r", error)
-        started: asyncio.Task[None] | None = pool.started
-        return started
-
     def stop(self) -> None:
         """Send the last events. The thread ends with the process."""
         dispatcher = self._controller.consumer.event_dispatcher
@@ -191,7 +202,3 @@ class CeleryWorker:
                 dispatcher.send("worker-offline")
         except (KombuError, redis.RedisError, OSError):
             log.debug("Could not send the last events")
-
-
-def _no_ack(*_: object) -> None:
-    """A popped message is gone from Redis already."""

@@ -43,7 +43,7 @@ class Queues:
     def slot_ids(self, run_id: int) -> set[int | None]:
         with self.broker.client() as client:
             return {
-                messages.slot_of(raw)
+                (task := messages.read(raw)) and task[1]
                 for name in self._names(run_id).values()
                 for raw in client.lrange(name, 0, -1)
             }

@@ -19,17 +19,21 @@ import asyncio, sys
 from evalfleet_broker.connection import Broker
 from evalfleet_broker.pool import CeleryWorker
 
-async def fill(slot_id):
-    print(slot_id, file=sys.__stdout__)
-    return "answered"
-
 async def main():
+    async def fill(slot_id):
+        inspect = worker.app.control.inspect(timeout=20, limit=1)
+        [[active]] = (await asyncio.to_thread(inspect.active)).values()
+        [stats] = (await asyncio.to_thread(inspect.stats)).values()
+        print(slot_id, *active["args"], stats["total"][active["name"]], file=sys.__stdout__)
+        return "answered"
+
     broker = Broker(sys.argv[1], "0123abcd")
     worker = CeleryWorker(broker, name="test", capacity=4)
     await worker.start()
+    await asyncio.to_thread(worker.app.control.revoke, "revoked", reply=True, timeout=20, limit=1)
     with broker.client() as client:
         for raw in client.rpop(sys.argv[2], 9):
-            if task := worker.deliver(raw, fill):
+            if task := worker.pool.start_task(raw, fill):
                 await task
 
 asyncio.run(main())"""
@@ -54,11 +58,13 @@ def test_worker_runs_our_tasks_and_plain_ones_and_drops_the_rest(broker):
     queues.publish(7, [(SLOT, Lane.UNTRIED)])
     with make_app(broker) as app:
         app.send_task(TASK, [SLOT + 1], queue=name)
-    assert queues.slot_ids(7) == {None, SLOT, SLOT + 1}
+        app.send_task(TASK, [SLOT + 2], queue=name, task_id="revoked")
+        app.send_task("another.task", [SLOT + 3], queue=name)
+    assert queues.slot_ids(7) == {None, SLOT, SLOT + 1, SLOT + 2}
     ran = subprocess.run(
         [sys.executable, "-c", WORKER, broker.url, name], capture_output=True, text=True, timeout=60
     )
-    assert ran.stdout.split() == [str(SLOT), str(SLOT + 1)], ran.stderr
+    assert ran.stdout.splitlines() == [f"{SLOT} {SLOT} 1", f"{SLOT + 1} {SLOT + 1} 2"], ran.stderr
 
 
 def test_runs_lanes_and_ledgers_keep_apart(broker):

@@ -39,7 +39,7 @@ async def fill_slot(line: Line, job: Job | None, permit: Permit, slot_id: int) -
         line.broken = True
         if job and not job.halted:
             job.halt()
-            cause = job.scrub(str(getattr(error, "orig", error))).partition("\n")[0]
+            cause = job.scrub(str(error)).partition("\n")[0]
             await line.books.note(Note(job.run.id, pause=pack(f"crash: the ledger refused a write: {cause}")))
         raise
     finally:

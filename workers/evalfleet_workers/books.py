@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -20,7 +20,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 GROUP_BYTES_MAX = 8 << 20
-# A write costs about 2 ms however few its rows, so a small group waits while more keep coming.
+# A write costs about 1 ms however few its rows, so a small group waits while more keep coming.
 LINGER_S, LINGERS_MAX, GROUP_ENOUGH = 0.001, 4, 128
 
 
@@ -45,16 +45,21 @@ class Grouper(Generic[Item, Result]):
     """Whatever arrives while one group is being written forms the next."""
 
     def __init__(
-        self, write: Callable[[Sequence[Item]], Sequence[Result]], size: Callable[[Item], int] = lambda _: 0
+        self,
+        write: Callable[[Sequence[Item]], Sequence[Result]],
+        size: Callable[[Item], int] | None = None,
+        coming: Sized = (),
     ) -> None:
+        """`coming`: whatever may add an item at any moment."""
         self._write = partial(_persist, write)
-        self._size = size
+        self._size, self._coming = size, coming
+        self._loop = asyncio.get_running_loop()
         self._line: deque[tuple[Item, asyncio.Future[Result]]] = deque()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
         self._writing: asyncio.Task[None] | None = None
 
     def __call__(self, item: Item) -> asyncio.Future[Result]:
-        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[Result] = self._loop.create_future()
         self._line.append((item, future))
         if self._writing is None:
             self._writing = asyncio.create_task(self._drain())
@@ -63,7 +68,7 @@ class Grouper(Generic[Item, Result]):
     async def _drain(self) -> None:
         while self._line:
             for _ in range(LINGERS_MAX):
-                if (waiting := len(self._line)) >= GROUP_ENOUGH:
+                if (waiting := len(self._line)) >= GROUP_ENOUGH or not self._coming:
                     break
                 await asyncio.sleep(LINGER_S)
                 if len(self._line) == waiting:
@@ -72,14 +77,14 @@ class Grouper(Generic[Item, Result]):
             size = 0
             while self._line and len(group) < work.GROUP_MAX and size < GROUP_BYTES_MAX:
                 group.append(self._line.popleft())
-                size += self._size(group[-1][0])
+                size += self._size(group[-1][0]) if self._size else 0
             await self._flush(group)
         self._writing = None
 
     async def _flush(self, group: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         items = [item for item, _ in group]
         try:
-            results = await asyncio.get_running_loop().run_in_executor(self._thread, self._write, items)
+            results = await self._loop.run_in_executor(self._thread, self._write, items)
         except Exception as error:
             if len(group) > 1:  # One bad row must not fail its group.
                 await self._flush(group[: len(group) // 2])
@@ -97,14 +102,18 @@ def _opening_size(item: tuple[Opening, str]) -> int:
 
 
 def _commit_size(commit: Commit) -> int:
-    return sum(len(closing.reply or b"") for closing in commit.closings)
+    size = 0
+    for closing in commit.closings:
+        size += len(closing.reply or b"")
+    return size
 
 
 class Books:
     """One thread and at most one connection for each kind of write."""
 
-    def __init__(self, ledger: Ledger, worker_id: str) -> None:
+    def __init__(self, ledger: Ledger, worker_id: str, in_flight: Sized = ()) -> None:
+        """Claims and openings come in groups already. Commits come as the calls `in_flight` end."""
         self.claim = Grouper(partial(work.claim, ledger, worker_id))
         self.open_request = Grouper(partial(work.open_requests, ledger), _opening_size)
-        self.commit = Grouper(partial(work.commit, ledger), _commit_size)
+        self.commit = Grouper(partial(work.commit, ledger), _commit_size, in_flight)
         self.note = Grouper(partial(work.note, ledger))

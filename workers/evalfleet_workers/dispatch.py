@@ -4,6 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from evalfleet_broker.limits import Permit
+from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.outcomes import INFRASTRUCTURE, RUN_FATAL, Answer, Exchange, Failure, Reason
 from evalfleet_ledger.plan import Route
 from evalfleet_ledger.records import Claim, Closing, Commit, GradeRow, Opening, Purpose, Role, Step, new_id
@@ -31,11 +32,11 @@ class Label(NamedTuple):
 class Line:
     """What all of a worker's attempts share."""
 
-    def __init__(self, books: Books, transport: Transport) -> None:
-        self.books = books
+    def __init__(self, ledger: Ledger, worker_id: str, transport: Transport) -> None:
+        self._in_flight: set[asyncio.Task[object]] = set()
+        self.books = Books(ledger, worker_id, self._in_flight)
         self.broken = False  # A slot was left running. The worker must leave, so that its lease ends.
         self._transport = transport
-        self._in_flight: set[asyncio.Task[object]] = set()
         self.abandoned: asyncio.Future[object] = asyncio.get_running_loop().create_future()
 
     async def send(self, endpoint: Endpoint, encoded: Encoded, request_id: str) -> Exchange:

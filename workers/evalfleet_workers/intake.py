@@ -9,7 +9,7 @@ import redis.asyncio
 
 from evalfleet_broker.connection import Broker
 from evalfleet_broker.limits import Gate, Limits, Permit
-from evalfleet_broker.pool import CeleryWorker
+from evalfleet_broker.pool import AsyncioPool
 from evalfleet_broker.queues import Lane, queue_name
 from evalfleet_ledger.slot_ids import run_of
 from evalfleet_ledger.work import GROUP_MAX
@@ -27,13 +27,13 @@ class Intake:
         self,
         broker: Broker,
         client: redis.asyncio.Redis,
-        celery: CeleryWorker,
+        pool: AsyncioPool,
         line: Line,
         worker_id: str,
         capacity: int,
     ) -> None:
         self.tasks: set[asyncio.Task[None]] = set()
-        self._broker, self._celery, self._line = broker, celery, line
+        self._broker, self._pool, self._line = broker, pool, line
         self._new_gate = partial(Gate, broker, client, worker_id=worker_id, intake=self)
         self._capacity = capacity
         self._jobs: dict[int, Job] = {}
@@ -112,14 +112,15 @@ class Intake:
     def deliver(self, gate: Gate, reserved: int, messages: Sequence[tuple[bytes, Permit]]) -> None:
         self._running[gate] -= reserved
         gate.spacing.started(len(messages))
+        done = partial(self._done, gate)
         for raw, permit in messages:
-            task = self._celery.deliver(raw, partial(self._fill, permit))
+            task = self._pool.start_task(raw, partial(self._fill, permit))
             if task is None:
                 permit.release()
             else:
                 self._running[gate] += 1
                 self.tasks.add(task)
-                task.add_done_callback(partial(self._done, gate))
+                task.add_done_callback(done)
 
     def _fill(self, permit: Permit, slot_id: int) -> Awaitable[str]:
         return fill_slot(self._line, self._jobs.get(run_of(slot_id)), permit, slot_id)

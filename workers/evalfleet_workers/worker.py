@@ -16,7 +16,6 @@ from evalfleet_ledger import leases, lifecycle, runs
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import LedgerUnavailable, UsageError
 from evalfleet_ledger.records import new_id
-from evalfleet_workers.books import Books
 from evalfleet_workers.dispatch import Line
 from evalfleet_workers.drift import Drift
 from evalfleet_workers.intake import Intake
@@ -62,8 +61,8 @@ class Worker:
         client = self._broker.async_client()
         present = asyncio.create_task(presence.stay_present(self._broker, client, self.id))
         async with Transport() as transport:
-            line = Line(Books(self._ledger, self.id), transport)
-            intake = Intake(self._broker, client, celery, line, self.id, self._capacity)
+            line = Line(self._ledger, self.id, transport)
+            intake = Intake(self._broker, client, celery.pool, line, self.id, self._capacity)
             await celery.start()
             log.info("Worker %s is ready for %d calls at once", self.name, self._capacity)
             following = asyncio.create_task(self._follow(intake, celery, line))
