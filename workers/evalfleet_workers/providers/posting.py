@@ -1,17 +1,21 @@
-"""A POST over aiohttp's connector and parser; pyproject.toml pins its version.
+"""A POST to one URL, on connections that are kept for the next.
 
-`ClientSession.post` builds a request, a response and a writer task for each call, which was a fifth of a worker's
-time. It also brings redirects, cookies and resending, none of which may happen underneath the ledger.
+aiohttp's connector makes each connection (names, proxies, TLS), and `Link` then takes over its socket.
+`ClientSession.post` would cost more than all the rest of a slot. It also brings redirects, cookies and
+resending, none of which may happen underneath the ledger.
 """
 
 import asyncio
 import ssl
+import time
+from collections import deque
 from collections.abc import Mapping
 
 import aiohttp
 from yarl import URL
 
 from evalfleet_workers.providers import network
+from evalfleet_workers.providers.link import Link, Received
 
 # Gunicorn drops an idle connection after 2 s, Uvicorn after 5 s. A request sent just then loses an attempt.
 IDLE_S = 1.5
@@ -19,24 +23,9 @@ IDLE_S = 1.5
 _NO_TIMEOUT = aiohttp.ClientTimeout()  # Its timers round up to a whole second.
 
 
-class TooLarge(Exception):
-    pass
-
-
-class Received:
-    """As much of a reply as has come. It is kept if the connection breaks."""
-
-    __slots__ = ("chunks", "headers", "status")
-
-    def __init__(self) -> None:
-        self.status: int | None = None
-        self.headers: Mapping[str, str] = {}
-        self.chunks: list[bytes] = []
-
-
 def connector() -> aiohttp.TCPConnector:
     network.allow_many_sockets()
-    return aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_S, socket_factory=network.keepalive_socket)
+    return aiohttp.TCPConnector(limit=0, socket_factory=network.keepalive_socket)
 
 
 class Target:
@@ -48,16 +37,61 @@ class Target:
         if not url.lower().startswith(("http://", "https://")):
             raise ValueError("it is not an http or https URL")
         proxy = network.proxy_for(url)
-        self._pool = pool
+        self._connector = pool
+        self._loop = asyncio.get_running_loop()
         self._request = aiohttp.ClientRequest(
             "POST",
             URL(url),
-            headers=headers,
+            headers={**headers, "Accept-Encoding": "gzip"},
             proxy=URL(proxy) if proxy else None,
             ssl=tls,
-            loop=asyncio.get_running_loop(),
+            loop=self._loop,
         )
         self._head = b""
+        self._idle: deque[tuple[float, Link]] = deque()  # With the time at which each is too old.
+        self._sweep: asyncio.TimerHandle | None = None
+
+    async def post(self, body: bytes, request_id: str, received: Received, timeout_s: float) -> None:
+        deadline = self._loop.time() + timeout_s
+        link = self._idle_link()
+        if link is None:
+            async with asyncio.timeout_at(deadline):
+                link = await self._connect()
+        message = b"%b\r\nX-Client-Request-Id: %b\r\nContent-Length: %d\r\n\r\n%b"
+        try:
+            await link.send(message % (self._head, request_id.encode(), len(body), body), received, deadline)
+        except BaseException:
+            link.abort()
+            raise
+        self._idle.append((time.monotonic() + IDLE_S, link))
+        self._sweep = self._sweep or self._loop.call_later(IDLE_S, self._close_stale)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].abort()
+
+    def _idle_link(self) -> Link | None:
+        while self._idle and self._idle[-1][0] > time.monotonic():
+            if (link := self._idle.pop()[1]).usable:
+                return link
+        return None
+
+    def _close_stale(self) -> None:
+        while self._idle and self._idle[0][0] <= time.monotonic():
+            self._idle.popleft()[1].abort()
+        self._sweep = self._loop.call_later(IDLE_S, self._close_stale) if self._idle else None
+
+    async def _connect(self) -> Link:
+        connection = await self._connector.connect(self._request, [], _NO_TIMEOUT)
+        try:
+            protocol, transport = connection.protocol, connection.transport
+            if protocol is None or transport is None or transport.is_closing():
+                raise aiohttp.ServerDisconnectedError
+            self._head = self._head or self._write_head()
+            protocol.transport = None  # So that aiohttp forgets the socket without closing it.
+            return Link(transport)
+        finally:
+            connection.close()
 
     def _write_head(self) -> bytes:
         """Only after connecting, which adds a proxy's credentials."""
@@ -67,32 +101,3 @@ class Target:
         if not all(map(str.isprintable, fields)):
             raise ValueError("a header holds a control character")
         return "\r\n".join([f"POST {where} HTTP/1.1", *fields]).encode()
-
-    async def post(self, body: bytes, request_id: str, received: Received, bytes_max: int) -> None:
-        connection = await self._pool.connect(self._request, [], _NO_TIMEOUT)
-        try:
-            protocol, transport = connection.protocol, connection.transport
-            if protocol is None or transport is None:
-                raise aiohttp.ServerDisconnectedError
-            head = self._head = self._head or self._write_head()
-            protocol.set_response_params(read_until_eof=True)
-            transport.write(
-                b"%b\r\nX-Client-Request-Id: %b\r\nContent-Length: %d\r\n\r\n%b"
-                % (head, request_id.encode(), len(body), body)
-            )
-            message, payload = await protocol.read()
-            while message.code < 200:
-                message, payload = await protocol.read()
-            received.status, received.headers = message.code, message.headers
-            while chunk := await payload.readany():
-                received.chunks.append(chunk)
-                if (bytes_max := bytes_max - len(chunk)) < 0:
-                    received.chunks.clear()
-                    raise TooLarge
-        except BaseException:
-            if connection.transport:
-                connection.transport.abort()  # Closing would wait to write a body that nobody reads.
-            connection.close()
-            raise
-        # A server may refuse a large body before it has read it all.
-        (connection.close if transport.get_write_buffer_size() else connection.release)()

@@ -1,6 +1,5 @@
 """One HTTP request per call, for every protocol."""
 
-import asyncio
 import ssl
 import time
 from collections.abc import Mapping
@@ -8,7 +7,6 @@ from functools import cached_property
 from typing import Self
 
 import aiohttp
-from aiohttp.http import HttpProcessingError
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -18,6 +16,7 @@ from evalfleet_ledger.text import write_json
 from evalfleet_workers.providers import adapter_for, azure, network, posting
 from evalfleet_workers.providers.adapter import Adapter, Decoded, Encoded, Json
 from evalfleet_workers.providers.errors import classify
+from evalfleet_workers.providers.link import BadReply, Received
 from evalfleet_workers.providers.redact import KEY_MIN_CHARS, Redactor, without_login
 
 REPLY_MAX_BYTES = 32 << 20
@@ -44,6 +43,8 @@ class Transport:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        for endpoint in self._endpoints.values():
+            endpoint.target.close()
         await self._pool.close()
 
     async def send(self, route: Route, encoded: Encoded, *, request_id: str, api_key: str | None) -> Exchange:
@@ -59,7 +60,13 @@ class Transport:
             detail = _one_line(f"Cannot make a request for {route.base_url}: {error}")
             return Exchange(outcome=Failure(Reason.BAD_REQUEST, detail))
 
-        exchange = await self._exchange(route, endpoint, encoded, data, request_id)
+        broken, response = None, Received(STREAM_MAX_BYTES if encoded.stream else REPLY_MAX_BYTES)
+        started = time.monotonic()
+        try:
+            await endpoint.target.post(data, request_id, response, route.timeout_s)
+        except Exception as error:
+            broken = _failure(error, route)
+        exchange = _exchange(route, endpoint, response, broken, round((time.monotonic() - started) * 1000))
         if endpoint.redactor:
             exchange = endpoint.redactor.clean(exchange)
         if isinstance(outcome := exchange.outcome, Failure):
@@ -69,48 +76,10 @@ class Transport:
             endpoint.proven_params = route.params
         return exchange
 
-    async def _exchange(
-        self, route: Route, endpoint: _Endpoint, encoded: Encoded, data: bytes, request_id: str
-    ) -> Exchange:
-        broken, response = None, posting.Received()
-        limit = STREAM_MAX_BYTES if encoded.stream else REPLY_MAX_BYTES
-        started = time.monotonic()
-        try:
-            async with asyncio.timeout(route.timeout_s):
-                await endpoint.target.post(data, request_id, response, limit)
-        except posting.TooLarge:
-            broken = Failure(Reason.BAD_REPLY, f"The reply is over {limit >> 20} MiB.")
-        except Exception as error:
-            broken = _failure(error, route)
-        latency_ms = round((time.monotonic() - started) * 1000)
-        if response.status is None:
-            assert broken is not None
-            return Exchange(outcome=broken, latency_ms=latency_ms)
-
-        raw = b"".join(response.chunks)
-        decoded = endpoint.adapter.read(raw, response.status)
-        outcome = _outcome(
-            decoded, response.status, response.headers, route, proven=endpoint.proven_params == route.params
-        )
-        # A whole answer, or an error's status, stands even if the connection then broke.
-        if broken and response.status < 300 and isinstance(decoded.outcome, Failure):
-            outcome = broken
-        header = response.headers.get
-        deployed = header(azure.SERVED_MODEL_HEADER) if endpoint.is_azure else None
-        return Exchange(
-            outcome=outcome,
-            usage=decoded.usage,
-            served_model=deployed or decoded.served_model,
-            status=response.status,
-            provider_request_id=header("x-request-id") or header("request-id") or decoded.request_id,
-            latency_ms=latency_ms,
-            raw=raw or None,
-        )
-
     def _endpoint(self, route: Route, encoded: Encoded, key: str | None) -> _Endpoint:
         url, own = encoded.url, encoded.headers or {}
         name = (route.api, url, route.model, key, *own.items())
-        if name not in self._endpoints:
+        if (endpoint := self._endpoints.get(name)) is None:
             adapter = adapter_for(route.api)
             headers = {
                 "Content-Type": "application/json",
@@ -119,17 +88,42 @@ class Transport:
                 **own,
             }
             tls = self._tls if url.lower().startswith("https:") else True
-            self._endpoints[name] = _Endpoint(
+            endpoint = self._endpoints[name] = _Endpoint(
                 adapter=adapter,
                 target=posting.Target(self._pool, url, headers, tls),
                 redactor=Redactor(key) if key and len(key) >= KEY_MIN_CHARS else None,
                 is_azure=azure.is_azure(url),
             )
-        return self._endpoints[name]
+        return endpoint
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         return network.tls_context()
+
+
+def _exchange(
+    route: Route, endpoint: _Endpoint, response: Received, broken: Failure | None, latency_ms: int
+) -> Exchange:
+    status, headers = response.status, response.headers
+    if status is None:
+        assert broken is not None
+        return Exchange(outcome=broken, latency_ms=latency_ms)
+    raw = b"".join(response.chunks)
+    decoded = endpoint.adapter.read(raw, status)
+    outcome = _outcome(decoded, status, headers, route, proven=endpoint.proven_params == route.params)
+    # A whole answer, or an error's status, stands even if the connection then broke.
+    if broken and status < 300 and isinstance(decoded.outcome, Failure):
+        outcome = broken
+    deployed = headers.get(azure.SERVED_MODEL_HEADER) if endpoint.is_azure else None
+    return Exchange(
+        outcome=outcome,
+        usage=decoded.usage,
+        served_model=deployed or decoded.served_model,
+        status=status,
+        provider_request_id=headers.get("x-request-id") or headers.get("request-id") or decoded.request_id,
+        latency_ms=latency_ms,
+        raw=raw or None,
+    )
 
 
 def _outcome(
@@ -137,7 +131,7 @@ def _outcome(
 ) -> Answer | Failure:
     if 300 <= status < 400:
         # Following it would send the prompt, and perhaps the key, to a place that the plan does not name.
-        target = headers.get("Location", "another address")
+        target = headers.get("location", "another address")
         detail = (
             f"HTTP {status}: base_url {route.base_url} redirects to {target}. Set base_url to the final URL."
         )
@@ -164,8 +158,12 @@ def _failure(error: Exception, route: Route) -> Failure:
             return Failure(Reason.UNREACHABLE, f"Cannot reach {url}: {error}")
         case TimeoutError():
             return Failure(Reason.TIMEOUT, f"No complete reply within {route.timeout_s:g} s.")
-        case aiohttp.ClientResponseError() | HttpProcessingError():
-            return Failure(Reason.BAD_REPLY, f"The reply from {url} is not valid HTTP: {error.message}")
+        case BadReply():
+            return Failure(Reason.BAD_REPLY, f"The reply from {url} {error}")
+        case aiohttp.ClientResponseError():
+            return Failure(
+                Reason.BAD_REPLY, f"The proxy's reply for {url} is not valid HTTP: {error.message}"
+            )
         case ValueError():
             return Failure(Reason.BAD_REQUEST, f"Cannot make a request for base_url {url}: {error}")
         case _:
