@@ -111,6 +111,29 @@ def test_hangs_are_killed_and_neither_queueing_nor_importing_counts(tmp_path):
     wait_until(lambda: all(map(gone, stuck_processes(tmp_path / "pids"))))
 
 
+def test_quick_calls_go_in_batches_where_each_fails_alone_and_none_is_made_twice(tmp_path):
+    log = tmp_path / "log"
+    faults = {150: "time.sleep(600)", 170: "os._exit(3)"}
+    replies = [
+        f"print({n}, file=open({str(log)!r}, 'a'), flush=True) or {faults.get(n, f'Grade(1, {n})')}"
+        for n in range(300)
+    ]
+    got = dict(enumerate(grade_all(prepared(tmp_path, timeout_s=1), replies)))
+    assert "timeout_s" in got.pop(150).detail and "exited with code 3" in got.pop(170).detail
+    assert all(grade.extracted == str(n) for n, grade in got.items())
+    assert sorted(map(int, log.read_text().split())) == list(range(300))
+
+
+def test_a_call_that_cannot_be_sent_fails_alone(tmp_path):
+    built = prepared(tmp_path)
+
+    async def main():
+        answers = Answer("1"), Answer("1", native=lambda: None), Answer("1")
+        return await asyncio.gather(*(built.slow(case("t"), answer) for answer in answers))
+
+    assert list(map(type, uvloop.run(main()))) == [Grade, GraderFailure, Grade]
+
+
 def test_async_calls_overlap(tmp_path):
     *met, left = grade_all(prepared(tmp_path, "wait"), [*["meet()"] * 20, "sys.exit(1)"])
     assert [each.score for each in met] == [1] * 20

@@ -2,6 +2,7 @@
 
 import builtins
 import importlib
+import inspect
 import itertools
 import os.path
 import sys
@@ -48,6 +49,12 @@ def load(
     if not callable(function):
         raise UsageError(f"{path} has no function {name!r}.{suggest(name, vars(module))}")
     return function  # type: ignore[no-any-return]
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Also under a decorator, or as an object's `__call__`."""
+    forms = function, inspect.unwrap(function), type(function).__call__
+    return any(map(inspect.iscoroutinefunction, forms))
 
 
 def _forget_older(digests: dict[str, str | None]) -> None:

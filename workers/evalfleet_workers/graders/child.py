@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -14,6 +16,7 @@ from evalfleet_ledger.errors import UsageError
 from evalfleet_workers.graders.base import raised
 
 HEADER_BYTES = 8
+OVERLAPPING_MAX = 256
 
 
 class Process:
@@ -61,13 +64,16 @@ def receive(stream: BinaryIO) -> Any:
 
 
 def _serve(channel: socket.socket) -> None:
-    """Answer (number, key, pickled grader) by loading it, and (number, key, case, answer) by grading."""
-    graders: dict[int, Any] = {}
-    sending = threading.Lock()
+    """Load for (number, key, pickled grader), and grade for (number, key, overlap, case, answer).
 
-    def reply(number: int, result: object) -> None:
+    Each reply is (number, result, seconds taken). It is sent before the next call starts, unless that one overlaps.
+    """
+    graders: dict[int, Any] = {}
+    sending, threads = threading.Lock(), ThreadPoolExecutor(OVERLAPPING_MAX)
+
+    def reply(number: int, result: object, took_s: float = 0) -> None:
         with sending:
-            channel.sendall(frame(number, result))
+            channel.sendall(frame(number, result, took_s))
 
     def load(key: int, pickled: bytes) -> bool | UsageError:
         try:
@@ -80,21 +86,22 @@ def _serve(channel: socket.socket) -> None:
         return bool(graders[key].overlaps)
 
     def grade(number: int, grader: Any, *call: object) -> None:
+        began = time.monotonic()
         try:
             result = grader.grade(*call, grader.timeout_s)
         except Exception as error:
             result = raised(error)
-        reply(number, result)
+        reply(number, result, time.monotonic() - began)
 
     stream = channel.makefile("rb")
     while True:
-        number, key, *request = receive(stream)
-        if len(request) == 1:
-            reply(number, load(key, *request))
-        elif graders[key].overlaps:
-            threading.Thread(target=grade, args=(number, graders[key], *request), daemon=True).start()
-        else:
-            grade(number, graders[key], *request)  # On the main thread, where signal.alarm works.
+        match receive(stream):
+            case number, key, pickled:
+                reply(number, load(key, pickled))
+            case number, key, True, *call:
+                threads.submit(grade, number, graders[key], *call)
+            case number, key, False, *call:
+                grade(number, graders[key], *call)  # On the main thread, where signal.alarm works.
 
 
 def _disown(channel: socket.socket) -> None:

@@ -50,8 +50,7 @@ class Python(IsolatedGrader):
 
     def load(self) -> None:
         function = self._function = loading.load(self._root, self._entry, self._sources)
-        forms = function, inspect.unwrap(function), type(function).__call__
-        self.overlaps = any(map(inspect.iscoroutinefunction, forms))
+        self.overlaps = loading.is_async(function)
         try:
             inspect.signature(function, follow_wrapped=False).bind(None, None, **self._args)
         except TypeError as error:
