@@ -50,6 +50,5 @@ def check(plan: Plan) -> tuple[str | None, str | None]:
         differences += [(reason, upgrade) for reason in _versions(route)]
     if differences and plan.on_drift == "pause":
         raise Drift(*differences[0])
-    return differences[0][0] if differences else None, found.reasons[
-        0
-    ] if found.verdict is Verdict.UNKNOWN else None
+    unverified = found.reasons[0] if found.verdict is Verdict.UNKNOWN else None
+    return differences[0][0] if differences else None, unverified

@@ -1,8 +1,8 @@
 """One attempt by an agent: its limits, and what its ending comes to."""
 
 import asyncio
-import copy
 import json
+import pickle
 import time
 from numbers import Integral, Real
 from typing import Any
@@ -14,7 +14,7 @@ from evalfleet_ledger.records import Claim
 from evalfleet_ledger.slot_ids import rep_of
 from evalfleet_ledger.text import digest
 from evalfleet_workers.agents import turns
-from evalfleet_workers.agents.apart import Apart
+from evalfleet_workers.agents.apart import Apart, on_loop
 from evalfleet_workers.agents.context import Context, ProviderError, Reply, Turn, provider_error_in
 from evalfleet_workers.agents.program import Program
 from evalfleet_workers.agents.tools import as_json
@@ -47,7 +47,7 @@ class Episode:
         self._loop = asyncio.get_running_loop()
         # Decided here and not by the agent, which could catch a pause and answer without its model.
         self._ending: asyncio.Future[Answer | Failure] = self._loop.create_future()
-        self._asking: set[asyncio.Task[Answer | Failure | None]] = set()
+        self._asking: set[asyncio.Task[object]] = set()
         self._last = Answer("")  # The newest main reply.
         self._replies = self._tokens = 0
         self._spent_s, self._since = 0.0, time.monotonic()
@@ -57,12 +57,9 @@ class Episode:
     async def run(self) -> Answer | Failure:
         job, claim, program = self._job, self._claim, self._program
         if program.due_for_recheck and (difference := await asyncio.to_thread(program.recheck)):
-            if job.plan.on_drift == "pause":
-                self._witness.halt(
-                    f"drift: {difference}. Restore it and run again, or start over with --fresh."
-                )
+            if not self._turns.lets_pass(difference):
                 return NOT_SENT.outcome
-            self._witness.drift = job.drift = difference
+            job.drift = difference
         context = Context(
             self._ask_from_agent,
             claim.case,
@@ -72,7 +69,7 @@ class Episode:
             rep=rep_of(claim.slot_id),
         )
         # A copy, so that graders see the case as it was planned.
-        apart = Apart(lambda: program.solve(copy.deepcopy(claim.case), context), context.close)
+        apart = Apart(lambda: program.solve(pickle.loads(pickle.dumps(claim.case)), context), context.close)
         self._start_clock()
         endings: list[asyncio.Future[Any]] = [apart.ended, self._ending, self._line.abandoned]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
@@ -132,7 +129,8 @@ class Episode:
     async def _ask_from_agent(self, turn: Turn) -> Answer:
         turns.check(self._job, turn)
         json.dumps([turn.messages, turn.params], allow_nan=False)  # What cannot be sent is the agent's error.
-        outcome = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._ask(turn), self._loop))
+        # The agent may give up on a request, but its bill must come in.
+        outcome = await on_loop(self._loop, lambda: self._ask(turn))
         if outcome is None:
             raise asyncio.CancelledError
         if isinstance(outcome, Failure):
@@ -151,18 +149,19 @@ class Episode:
         if not self._asking and self._timer:
             self._timer.cancel()
             self._spent_s += time.monotonic() - self._since
-        task = asyncio.create_task(self._take(turn, self._spent_s))
-        self._asking.add(task)
-        return await asyncio.shield(task)  # The agent may give up on a request, but its bill must come in.
+        return await self._take(turn)
 
-    async def _take(self, turn: Turn, began_s: float) -> Answer | Failure | None:
+    async def _take(self, turn: Turn) -> Answer | Failure | None:
+        began_s, task = self._spent_s, asyncio.current_task()
+        assert task
+        self._asking.add(task)
         try:
             exchange = await self._turns.take(turn, lambda: not self._ending.done())
         except Exception as error:
             self._end(Failure(Reason.CRASH, self._job.scrub(user_traceback(error))))
             return None
         finally:
-            self._asking.discard(asyncio.current_task())
+            self._asking.discard(task)
         outcome = exchange.outcome
         if isinstance(outcome, Answer):
             usage = exchange.usage or guess_usage(size_of(turn.messages), len(outcome.text) // 4 + 1)

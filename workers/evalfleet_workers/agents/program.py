@@ -21,8 +21,7 @@ class Program:
         self.solve = loading.load(root, spec.entry, spec.sources, allow_changed=allow_changed)
         try:
             inspect.signature(self.solve, follow_wrapped=False).bind("case", "ctx")
-            forms = self.solve, inspect.unwrap(self.solve), type(self.solve).__call__
-            if not any(map(inspect.iscoroutinefunction, forms)):
+            if not loading.is_async(self.solve):
                 raise TypeError
         except TypeError:
             name = sources.split_entry(spec.entry)[1]

@@ -1,10 +1,10 @@
 """One of an agent's requests, tried and failed over until it is answered or out of allowance."""
 
+import asyncio
 from collections.abc import Callable
 from random import Random
 from typing import Any
 
-import tenacity
 from msgspec.structs import replace
 
 from evalfleet_broker.limits import Permit
@@ -59,25 +59,24 @@ class Turns:
         calls = self._calls(turn)
         if turn.purpose == "entry" and not turn.child and not await self._check_entry(*calls[0]):
             return NOT_SENT
-
-        async def once() -> Exchange:
-            nonlocal failures
-            if not wanted():
-                return NOT_SENT
+        while wanted():
             exchange = await self._round(turn, calls, failures)
-            failures += _reason(exchange) in INFRASTRUCTURE
-            return exchange
-
-        def again(exchange: Exchange) -> bool:
             reason = _reason(exchange)
-            return reason is Reason.THROTTLED or (reason in INFRASTRUCTURE and failures < policy.max_attempts)
+            if reason is Reason.THROTTLED:
+                continue  # The route does the waiting, for the whole fleet.
+            failures += 1
+            if reason not in INFRASTRUCTURE or failures >= policy.max_attempts:
+                return exchange
+            await asyncio.sleep(retry.backoff_s(failures, policy, _rng))
+        return NOT_SENT
 
-        def wait_s(state: tenacity.RetryCallState) -> float:
-            # A throttled route does its own waiting, for the whole fleet.
-            throttled = state.outcome and _reason(state.outcome.result()) is Reason.THROTTLED
-            return 0 if throttled else retry.backoff_s(failures, policy, _rng)
-
-        return await tenacity.AsyncRetrying(retry=tenacity.retry_if_result(again), wait=wait_s)(once)
+    def lets_pass(self, difference: str) -> bool:
+        """Apply `on_drift`: pause the run, or go on with the difference on record."""
+        if self._job.plan.on_drift == "pause":
+            self._witness.halt(f"drift: {difference}. Restore it and run again, or start over with --fresh.")
+            return False
+        self._witness.drift = difference
+        return True
 
     def _calls(self, turn: Turn) -> list[tuple[Endpoint, Call]]:
         """The routes that can take this turn, each with the call in its own terms."""
@@ -120,14 +119,7 @@ class Turns:
         job, limit = self._job, endpoint.adapter.output_limit(call.params) or 0
         if job.entry_limit is None:
             job.entry_limit = await self._line.books.note(Note(job.run.id, entry_limit=limit))
-        for difference in changed("entry output limit", job.entry_limit or None, limit or None):
-            if job.plan.on_drift == "pause":
-                self._witness.halt(
-                    f"drift: {difference}. Restore it and run again, or start over with --fresh."
-                )
-                return False
-            self._witness.drift = difference
-        return True
+        return all(map(self.lets_pass, changed("entry output limit", job.entry_limit or None, limit or None)))
 
     async def _round(self, turn: Turn, calls: list[tuple[Endpoint, Call]], failures: int) -> Exchange:
         job, witness = self._job, self._witness
