@@ -19,6 +19,7 @@ _STATEMENTS = (
         SELECT attempt_id FROM slots WHERE basis IS NOT NULL AND run_id <> :run""",
     "ANALYZE unused",
     f"DELETE FROM results WHERE slot_id {_OURS}",
+    f"DELETE FROM artifacts WHERE slot_id {_OURS}",
     f"DELETE FROM slots WHERE id {_OURS}",
     "DELETE FROM grades WHERE attempt_id IN (TABLE unused)",
     "DELETE FROM requests WHERE attempt_id IN (TABLE unused)",
@@ -42,6 +43,11 @@ _BUSY = """
 def delete(ledger: Ledger, doomed: list[Run]) -> None:
     """Delete all these runs of one eval, or none."""
     with lifecycle.planning(ledger, doomed[0].plan.eval) as tx:
+        # Waits for late writes to them, and holds off others: see `lock_slots`.
+        tx.rows(
+            "SELECT pg_advisory_xact_lock(4, unnest(CAST(:ids AS int[])))",
+            ids=sorted(run.id for run in doomed),
+        )
         for run in doomed:
             params = run_range(run.id) | {"run": run.id, "cases": run.case_set_id}
             if tx.value(_BUSY, **params):

@@ -69,6 +69,7 @@ class Closing(Struct, kw_only=True, gc=False):
     """How a request ended."""
 
     id: Uuid
+    attempt_id: Uuid
     outcome: str
     status: int | None = None
     latency_ms: int | None = None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # The newest migration. A change to the routines in `sql/` needs a new one too: every upgrade installs them.
 REVISION = "0001"
 HERE = Path(__file__).parent
-ROUTINES = ("immutability.sql", "attempts.sql", "planning.sql", "tuning.sql")
+ROUTINES = ("immutability.sql", "references.sql", "attempts.sql", "planning.sql", "tuning.sql")
 POSTGRES_MIN = 15
 
 

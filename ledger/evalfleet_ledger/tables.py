@@ -1,4 +1,4 @@
-"""The ledger's tables. Triggers and the claim and commit routines are in `sql/`.
+"""The ledger's tables. Triggers, most foreign keys, and the claim and commit routines are in `sql/`.
 
 Text from users and models is stored through `text.pack`, and documents through `text.pack_json`.
 """
@@ -125,7 +125,7 @@ slots = Table(
     Column("id", BigInteger, primary_key=True, autoincrement=False),  # See `slot_ids`.
     Column("run_id", Integer, Computed("id / 1000000000000", persisted=True), nullable=False),
     # untried -> queued -> running -> done, or -> waiting -> queued again, or -> dead.
-    required("state", Text, "'untried'"),
+    required("state", Text(collation="C"), "'untried'"),
     Column("due_at", Time),  # waiting: when to try again. Otherwise, when it entered its state.
     Column("claim_id", Id),  # The newest claim. Only its writes move the slot.
     Column("worker_id", Id),
@@ -138,7 +138,6 @@ slots = Table(
     Column("reason", Text),
     Column("detail", Text),
     Column("scores", ARRAY(Double)),  # Of an answered gap: the grades that it has so far.
-    ForeignKeyConstraint(["run_id"], ["runs.id"], name="slot_in_run"),
     CheckConstraint("id % 10000 > 0", name="rep_counts_from_one"),
     CheckConstraint(
         "state IN ('untried', 'queued', 'running', 'waiting', 'dead', 'done')", name="slot_state_known"
@@ -167,7 +166,6 @@ attempts = Table(
     Column("output", Text),
     Column("reasoning", Text),
     UniqueConstraint("slot_id", "number", name="attempt_number_unique_in_slot"),
-    UniqueConstraint("id", "slot_id", "outcome"),
     CheckConstraint(
         "(output IS NULL) = (coalesce(outcome, '') NOT IN ('answered','truncated','refused','limited','superseded'))",
         name="only_answers_have_output",
@@ -179,7 +177,7 @@ behaviours = Table("behaviours", metadata, Column("digest", Id, primary_key=True
 requests = Table(
     "requests",
     metadata,
-    Column("id", Id, primary_key=True),  # Sent as X-Client-Request-Id.
+    required("id", Id),  # Sent as X-Client-Request-Id.
     required("attempt_id", Id),
     required("slot_id", BigInteger),  # Whose bill it is on: a judge may grade another run's attempt.
     required("role", Text),
@@ -207,7 +205,7 @@ requests = Table(
     Column("detail", Text),
     Column("messages", Text),  # Null when they are the case's own.
     Column("reply", LargeBinary),
-    ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name="request_in_attempt"),
+    PrimaryKeyConstraint("attempt_id", "id"),
     CheckConstraint(
         "role IN ('main', 'child', 'judge') AND purpose IN ('entry', 'execution')", name="request_role_known"
     ),
@@ -217,7 +215,6 @@ requests = Table(
     ),
     CheckConstraint("cost_usd IS NULL OR input_tokens IS NOT NULL", name="cost_needs_usage"),
     Index("requests_of_slot", "slot_id"),
-    Index("requests_of_attempt", "attempt_id"),
 )
 
 grades = Table(
@@ -231,7 +228,6 @@ grades = Table(
     Column("extracted", Text),
     Column("why", Text),
     PrimaryKeyConstraint("attempt_id", "grader_digest", "case_digest", name="one_grade_per_grader"),
-    ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name="grade_of_attempt"),
     CheckConstraint("score BETWEEN 0 AND 1", name="grade_from_0_to_1"),
 )
 
@@ -252,12 +248,6 @@ results = Table(
     stamped("committed_at"),
     PrimaryKeyConstraint("slot_id", name="one_result_per_slot"),
     UniqueConstraint("attempt_id", "run_id", name="attempt_once_per_run"),
-    ForeignKeyConstraint(["slot_id"], ["slots.id"], name="result_in_slot"),
-    ForeignKeyConstraint(
-        ["attempt_id", "attempt_slot_id", "finish"],
-        ["attempts.id", "attempts.slot_id", "attempts.outcome"],
-        name="result_from_its_attempt",
-    ),
     CheckConstraint("(attempt_slot_id = slot_id) = (basis IS NULL)", name="result_attempt_in_slot"),
     CheckConstraint("finish IN ('answered', 'truncated', 'refused', 'limited')", name="result_is_an_answer"),
     CheckConstraint("0 <= ALL (scores) AND 1 >= ALL (scores)", name="scores_from_0_to_1"),
@@ -269,7 +259,6 @@ artifacts = Table(
     metadata,
     Column("slot_id", BigInteger, primary_key=True, autoincrement=False),
     Column("detail", Text),  # Why the last try failed.
-    ForeignKeyConstraint(["slot_id"], ["slots.id"], name="artifact_of_slot", ondelete="CASCADE"),
 )
 
 # Running totals, so that progress and budgets read a few rows. Sharded to keep commits from queueing.

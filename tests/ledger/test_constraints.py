@@ -59,6 +59,19 @@ REFUSED = [
     ("scores_from_0_to_1", result(scores="{-1}")),
     ("reading_of_run", "INSERT INTO readings VALUES (99, 'summary', '', '')"),
     ("artifact_of_slot", "INSERT INTO artifacts (slot_id) VALUES (1)"),
+    (
+        "request_in_attempt",
+        "INSERT INTO requests SELECT id, id, slot_id, role, purpose, name, api, provider, model, fallback, behaviour"
+        " FROM requests",
+    ),
+    ("request_in_attempt", f"DELETE FROM attempts WHERE slot_id = {IN_FLIGHT}"),
+    ("grade_of_attempt", "UPDATE grades SET attempt_id = gen_random_uuid() WHERE score IS NULL"),
+    ("grade_of_attempt", f"DELETE FROM attempts WHERE slot_id = {DONE}"),
+    ("grade_of_attempt", in_flight("attempts", "id = gen_random_uuid()")),
+    ("grade_of_attempt", "TRUNCATE attempts"),
+    ("result_from_its_attempt", "DELETE FROM grades; DELETE FROM requests; DELETE FROM attempts"),
+    ("result_in_slot", f"DELETE FROM slots WHERE id = {DONE}"),
+    ("slot_in_run", "DELETE FROM runs"),
     ("result_never_changes", "UPDATE results SET scores = '{0}'"),
     ("result_never_changes", "TRUNCATE results"),
     ("result_stays_with_its_run", "DELETE FROM results"),
@@ -85,4 +98,5 @@ def test_each_constraint_refuses(ledger, subtests):
 def test_every_named_constraint_and_trigger_is_seen_to_refuse(ledger):
     constraints = {each.name for table in metadata.tables.values() for each in table.constraints if each.name}
     triggers = set(ledger.column("SELECT tgname FROM pg_trigger WHERE tgfoid = 'refuse_change'::regproc"))
-    assert {name for name, _ in REFUSED} == constraints | triggers
+    references = set(ledger.column("SELECT tgname FROM pg_trigger WHERE tgnewtable = 'added'"))
+    assert {name for name, _ in REFUSED} == constraints | triggers | references

@@ -126,7 +126,14 @@ class Machine(RuleBasedStateMachine):
         if task.output:
             commit.step.outcome = None
         elif task.request:
-            commit.closings = [Closing(id=task.request, outcome="timeout", charge_usd=ESTIMATE_USD)]
+            commit.closings = [
+                Closing(
+                    id=task.request,
+                    attempt_id=task.claim.attempt_id,
+                    outcome="timeout",
+                    charge_usd=ESTIMATE_USD,
+                )
+            ]
             self.charges[task.request] = (0, ESTIMATE_USD)
         self.write(work.commit, [commit])
         slot = self.slots[task.claim.slot_id]

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 from psycopg import IntegrityError
 
-from evalfleet_ledger import leases, lifecycle, work
+from evalfleet_ledger import deleting, leases, lifecycle, work
 from evalfleet_ledger.records import Commit, new_id
 from evalfleet_workers.books import Books
 from tests.support.ledger import (
@@ -136,6 +136,23 @@ def test_late_answer_after_a_newer_claim_is_billed_and_superseded(ledger, bench,
     assert ledger.rows("SELECT attempt_id::text, scores FROM results") == [(new.attempt_id, [0.0])]
     assert ledger.column("SELECT score FROM grades") == [0.0]
     assert bench.tally == (1, 2 * COST_USD, 2 * COST_USD)
+
+
+def test_deleting_a_run_waits_for_a_late_write_and_leaves_none_of_it(ledger, bench):
+    [claim] = bench.claim()
+    late = answer(claim, bench.open(claim))
+    leases.end(ledger, [bench.worker_id])
+    run = bench.run
+    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+    with ThreadPoolExecutor() as threads:
+        with ledger.transaction() as tx:
+            assert work.commit(tx, [late]) == [True]
+            deleted = threads.submit(deleting.delete, ledger, [run])
+            wait_until(lambda: ledger.value(waiting))
+        deleted.result()
+    assert bench.commit(late) == [False]
+    for table in ("slots", "attempts", "requests", "grades", "results", "tallies"):
+        assert ledger.value(f"SELECT count(*) FROM {table}") == 0
 
 
 def test_replayed_failure_leaves_the_next_attempt_alone(ledger, bench):

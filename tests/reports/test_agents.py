@@ -36,7 +36,16 @@ def test_roles_are_billed_apart_and_each_message_is_shown_once(ledger, printed):
         request.role, request.name, request.messages = role, name, messages and pack_json(messages)
         work.open_requests(ledger, [(request, parts)])
         bill = {"input_tokens": 100, "output_tokens": 7, "cost_usd": cost, "charge_usd": 0}
-        closings.append(Closing(id=request.id, outcome="answered", served_model=served, latency_ms=9, **bill))
+        closings.append(
+            Closing(
+                id=request.id,
+                attempt_id=claim.attempt_id,
+                outcome="answered",
+                served_model=served,
+                latency_ms=9,
+                **bill,
+            )
+        )
     commit = answer(claim, request.id)
     commit.closings, commit.step.outcome = closings, "limited"
     commit.grades[0].extracted, commit.grades[0].why = "four", "the last line"
@@ -81,7 +90,16 @@ def test_replies_are_shown_once_and_the_judge_follows_the_output(ledger, printed
         request.role, request.name, request.messages = role, name, messages and pack_json(messages)
         work.open_requests(ledger, [(request, parts)])
         body = json.dumps({"choices": [{"message": reply, "finish_reason": "stop"}]}).encode()
-        closings.append(Closing(id=request.id, outcome="answered", status=200, charge_usd=0, reply=body))
+        closings.append(
+            Closing(
+                id=request.id,
+                attempt_id=claim.attempt_id,
+                outcome="answered",
+                status=200,
+                charge_usd=0,
+                reply=body,
+            )
+        )
     commit = answer(claim, request.id, "Four.")
     commit.closings = closings
     bench.commit(commit)

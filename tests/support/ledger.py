@@ -59,7 +59,9 @@ def step(claim, state, **fields):
 def answer(claim, request_id, text="4", *, state="done", score=1.0):
     """A billed answer. With `state="running"` it is stored, and not graded yet."""
     bill = {"input_tokens": 10, "output_tokens": 5, "cost_usd": COST_USD, "charge_usd": COST_USD}
-    closing = Closing(id=request_id, outcome="answered", served_model=ROUTE.model, **bill)
+    closing = Closing(
+        id=request_id, attempt_id=claim.attempt_id, outcome="answered", served_model=ROUTE.model, **bill
+    )
     evidence = pack_evidence([Observation(ROUTE.model, ROUTE.model, False)])
     move = step(claim, state, outcome="answered", output=pack(text), evidence=evidence)
     if state != "done":

@@ -105,13 +105,13 @@ class Dispatcher:
         # Record first: a worker killed mid-call may still be billed, and this row is then the only evidence.
         if not await self._line.books.open_request((opening, parts)):
             # The row may have landed on a try whose reply was lost, and would stand as billed.
-            self._closings.append(_closing(opening, route, NOT_SENT))
+            self._closings.append(_closing(opening, claim, route, NOT_SENT))
             return NOT_SENT
         while permit and not endpoint.spend(permit, call):
             permit.release()
             permit = await self._permit(endpoint, first_try)
         exchange = await self._line.send(endpoint, encoded, opening.id) if permit else NOT_SENT
-        self._closings.append(_closing(opening, route, exchange))
+        self._closings.append(_closing(opening, claim, route, exchange))
         if permit:
             _tell_gate(permit, exchange, first_try)
         return exchange
@@ -143,13 +143,14 @@ def _estimate_usd(endpoint: Endpoint, call: Call) -> float | None:
     return cost_usd(endpoint.route, endpoint.size(call), None)
 
 
-def _closing(opening: Opening, route: Route, exchange: Exchange) -> Closing:
+def _closing(opening: Opening, claim: Claim, route: Route, exchange: Exchange) -> Closing:
     outcome, usage = exchange.outcome, exchange.usage
     failure = outcome if isinstance(outcome, Failure) else None
     cost = cost_usd(route, usage, exchange.served_model)
     unbilled = not exchange.sent or (failure and failure.reason in _UNBILLED)
     closing = Closing(
         id=opening.id,
+        attempt_id=claim.attempt_id,
         outcome=outcome.finish if isinstance(outcome, Answer) else outcome.reason,
         status=exchange.status,
         latency_ms=exchange.latency_ms,

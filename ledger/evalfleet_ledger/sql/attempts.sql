@@ -12,9 +12,9 @@ CREATE TYPE opening AS (
     fallback bool, behaviour uuid, estimate_usd float8, messages text, under_way bool
 );
 CREATE TYPE closing AS (
-    id uuid, outcome text, status int, latency_ms int, served_model text, input_tokens int, output_tokens int,
-    cached_tokens int, cache_write_tokens int, reasoning_tokens int, cost_usd float8, charge_usd float8,
-    provider_request_id text, detail text, reply bytea
+    id uuid, attempt_id uuid, outcome text, status int, latency_ms int, served_model text, input_tokens int,
+    output_tokens int, cached_tokens int, cache_write_tokens int, reasoning_tokens int, cost_usd float8,
+    charge_usd float8, provider_request_id text, detail text, reply bytea
 );
 CREATE TYPE step AS (
     slot_id bigint, claim_id uuid, attempt_id uuid, state text, tries int, delay_s float8, reason text, detail text,
@@ -28,10 +28,14 @@ CREATE TYPE grade AS (
 
 
 -- Callers run this as a statement of its own: a check in the same statement would read a snapshot from
--- before the wait. Sorted, so that two groups cannot deadlock.
-CREATE OR REPLACE FUNCTION lock_slots(slot_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+-- before the wait. Sorted, so that two groups cannot deadlock. Returns their runs, which cannot be deleted meanwhile.
+CREATE OR REPLACE FUNCTION lock_slots(slot_ids bigint[]) RETURNS int[] LANGUAGE plpgsql AS $$
+DECLARE
+    run_ids int[] := ARRAY(SELECT DISTINCT (unnest(slot_ids) / 1000000000000)::int ORDER BY 1);
 BEGIN
+    PERFORM pg_advisory_xact_lock_shared(4, unnest(run_ids));
     PERFORM pg_advisory_xact_lock(id) FROM (SELECT unnest(slot_ids) AS id ORDER BY 1) AS sorted;
+    RETURN run_ids;
 END $$;
 
 
@@ -43,9 +47,9 @@ RETURNS TABLE (
     attempt_id text, finish text, output text, reasoning text, grades json
 ) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
+DECLARE
+    run_ids int[] := lock_slots(ARRAY(SELECT (unnest(tickets)).slot_id));
 BEGIN
-    PERFORM lock_slots(ARRAY(SELECT (unnest(tickets)).slot_id));
-
     RETURN QUERY
     WITH claimed AS (
         UPDATE slots s
@@ -73,7 +77,7 @@ BEGIN
                FROM grades g
                WHERE g.attempt_id = s.attempt_id AND g.case_digest = k.digest AND g.score IS NOT NULL
            ) END
-    FROM (SELECT id, case_set_id FROM runs WHERE id = ANY (ARRAY(SELECT DISTINCT run_id FROM claimed)) OFFSET 0) r
+    FROM (SELECT id, case_set_id FROM runs WHERE id = ANY (run_ids) OFFSET 0) r
     CROSS JOIN LATERAL (SELECT * FROM claimed WHERE run_id = r.id OFFSET 0) s
     CROSS JOIN LATERAL (
         SELECT * FROM cases WHERE case_set_id = r.case_set_id AND case_no = (s.id / 10000 % 100000000)::int LIMIT 1
@@ -91,12 +95,9 @@ $$;
 -- still holds, the run is active and its budget is not spent.
 CREATE FUNCTION open_requests(openings opening[], new_behaviours json) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
-    slot_ids bigint[] := ARRAY(SELECT (unnest(openings)).slot_id);
-    run_ids int[] := ARRAY(SELECT DISTINCT (unnest(slot_ids) / 1000000000000)::int);
+    run_ids int[] := lock_slots(ARRAY(SELECT (unnest(openings)).slot_id));
     refused text[];
 BEGIN
-    PERFORM lock_slots(slot_ids);
-
     PERFORM pause_run(r.id, format('budget: the budget of $%s is spent. Raise budget_usd and run again.', r.budget_usd))
     FROM runs r
     WHERE r.id = ANY (run_ids)
@@ -113,7 +114,7 @@ BEGIN
                 s.run_id = ANY (ARRAY(SELECT id FROM runs WHERE id = ANY (run_ids) AND status = 'active'))
                 OR o.under_way AND (SELECT status = 'stopped' FROM runs WHERE id = s.run_id)
                 -- A replay gets its first answer, or a pause in between would leave the row in flight for ever.
-                OR (SELECT outcome IS NULL FROM requests WHERE id = o.id))
+                OR (SELECT outcome IS NULL FROM requests WHERE attempt_id = s.attempt_id AND id = o.id))
         ) AS attempt_id
         FROM unnest(openings) o
     ), opened AS (
@@ -123,7 +124,7 @@ BEGIN
         SELECT id, attempt_id, slot_id, role, purpose, name, api, provider, model, fallback, behaviour,
                estimate_usd, messages
         FROM asked WHERE attempt_id IS NOT NULL
-        ON CONFLICT (id) DO NOTHING
+        ON CONFLICT DO NOTHING
     )
     SELECT ARRAY(SELECT id::text FROM asked WHERE attempt_id IS NULL) INTO refused;
     RETURN refused;
@@ -152,7 +153,8 @@ BEGIN
             cache_write_tokens = c.cache_write_tokens, reasoning_tokens = c.reasoning_tokens,
             cost_usd = c.cost_usd, provider_request_id = c.provider_request_id, detail = c.detail, reply = c.reply
         FROM unnest(closings) c
-        WHERE r.id = ANY (ARRAY[c.id]) AND coalesce(r.outcome, 'worker_lost') = 'worker_lost'
+        WHERE r.attempt_id = ANY (ARRAY[c.attempt_id]) AND r.id = c.id
+          AND coalesce(r.outcome, 'worker_lost') = 'worker_lost'
         RETURNING r.slot_id, c.cost_usd, c.charge_usd - coalesce(r.estimate_usd * r.lost::int, 0) AS charge_usd
     )
     SELECT array_agg(ROW(run_id, 0, 0, cost_usd, charge_usd)::tallies) INTO bills FROM (

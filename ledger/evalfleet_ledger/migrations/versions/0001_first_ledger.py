@@ -10,6 +10,12 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "artifacts",
+        sa.Column("slot_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("detail", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("slot_id"),
+    )
+    op.create_table(
         "attempts",
         sa.Column("id", sa.Uuid(as_uuid=False), nullable=False),
         sa.Column("slot_id", sa.BigInteger(), nullable=False),
@@ -27,7 +33,6 @@ def upgrade() -> None:
             name="only_answers_have_output",
         ),
         sa.PrimaryKeyConstraint("id"),
-        sa.UniqueConstraint("id", "slot_id", "outcome"),
         sa.UniqueConstraint("slot_id", "number", name="attempt_number_unique_in_slot"),
     )
     op.create_table(
@@ -65,38 +70,6 @@ def upgrade() -> None:
         ),
     )
     op.create_table(
-        "ledger", sa.Column("id", sa.Uuid(as_uuid=False), nullable=False), sa.PrimaryKeyConstraint("id")
-    )
-    op.create_table(
-        "tallies",
-        sa.Column("run_id", sa.Integer(), nullable=False),
-        sa.Column("shard", sa.Integer(), nullable=False),
-        sa.Column("results", sa.BigInteger(), nullable=False),
-        sa.Column("cost_usd", sa.Double(), nullable=False),
-        sa.Column("charged_usd", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("run_id", "shard"),
-    )
-    op.create_table(
-        "uptime",
-        sa.Column("id", sa.Boolean(), nullable=False),
-        sa.Column("since", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
-        prefixes=["UNLOGGED"],
-    )
-    op.create_table(
-        "workers",
-        sa.Column("id", sa.Uuid(as_uuid=False), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("capacity", sa.Integer(), nullable=False),
-        sa.Column("in_flight", sa.Integer(), nullable=False),
-        sa.Column("draining", sa.Boolean(), nullable=False),
-        sa.Column("run_ids", sa.ARRAY(sa.Integer()), nullable=False),
-        sa.Column("notes", sa.Text(), nullable=False),
-        sa.Column("started_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
-        sa.Column("seen_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
-    )
-    op.create_table(
         "grades",
         sa.Column("attempt_id", sa.Uuid(as_uuid=False), nullable=False),
         sa.Column("grader_digest", sa.Uuid(as_uuid=False), nullable=False),
@@ -106,8 +79,10 @@ def upgrade() -> None:
         sa.Column("extracted", sa.Text(), nullable=True),
         sa.Column("why", sa.Text(), nullable=True),
         sa.CheckConstraint("score BETWEEN 0 AND 1", name="grade_from_0_to_1"),
-        sa.ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name="grade_of_attempt"),
         sa.PrimaryKeyConstraint("attempt_id", "grader_digest", "case_digest", name="one_grade_per_grader"),
+    )
+    op.create_table(
+        "ledger", sa.Column("id", sa.Uuid(as_uuid=False), nullable=False), sa.PrimaryKeyConstraint("id")
     )
     op.create_table(
         "requests",
@@ -148,11 +123,94 @@ def upgrade() -> None:
             name="usage_whole_or_unknown",
         ),
         sa.CheckConstraint("cost_usd IS NULL OR input_tokens IS NOT NULL", name="cost_needs_usage"),
-        sa.ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name="request_in_attempt"),
+        sa.PrimaryKeyConstraint("attempt_id", "id"),
+    )
+    op.create_index("requests_of_slot", "requests", ["slot_id"], unique=False)
+    op.create_table(
+        "results",
+        sa.Column("slot_id", sa.BigInteger(), nullable=False),
+        sa.Column(
+            "run_id", sa.Integer(), sa.Computed("slot_id / 1000000000000", persisted=True), nullable=False
+        ),
+        sa.Column("attempt_id", sa.Uuid(as_uuid=False), nullable=False),
+        sa.Column("attempt_slot_id", sa.BigInteger(), nullable=False),
+        sa.Column("basis", sa.Text(), nullable=True),
+        sa.Column("finish", sa.Text(), nullable=False),
+        sa.Column("evidence", sa.Text(), nullable=False),
+        sa.Column("began_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("scores", sa.ARRAY(sa.Double()), nullable=False),
+        sa.Column("no_answer", sa.ARRAY(sa.Boolean()), nullable=False),
+        sa.Column(
+            "committed_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False
+        ),
+        sa.CheckConstraint(
+            "finish IN ('answered', 'truncated', 'refused', 'limited')", name="result_is_an_answer"
+        ),
+        sa.CheckConstraint("(attempt_slot_id = slot_id) = (basis IS NULL)", name="result_attempt_in_slot"),
+        sa.CheckConstraint("0 <= ALL (scores) AND 1 >= ALL (scores)", name="scores_from_0_to_1"),
+        sa.PrimaryKeyConstraint("slot_id", name="one_result_per_slot"),
+        sa.UniqueConstraint("attempt_id", "run_id", name="attempt_once_per_run"),
+    )
+    op.create_table(
+        "slots",
+        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("run_id", sa.Integer(), sa.Computed("id / 1000000000000", persisted=True), nullable=False),
+        sa.Column("state", sa.Text(collation="C"), server_default=sa.text("'untried'"), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("claim_id", sa.Uuid(as_uuid=False), nullable=True),
+        sa.Column("worker_id", sa.Uuid(as_uuid=False), nullable=True),
+        sa.Column("attempt_id", sa.Uuid(as_uuid=False), nullable=True),
+        sa.Column("attempts", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("tries", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("rounds", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("answered", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("basis", sa.Text(), nullable=True),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("detail", sa.Text(), nullable=True),
+        sa.Column("scores", sa.ARRAY(sa.Double()), nullable=True),
+        sa.CheckConstraint("state <> 'dead' OR reason IS NOT NULL", name="dead_letter_has_reason"),
+        sa.CheckConstraint(
+            "state <> 'running' OR num_nulls(claim_id, worker_id, attempt_id) = 0",
+            name="running_slot_has_owner",
+        ),
+        sa.CheckConstraint(
+            "state IN ('untried', 'queued', 'running', 'waiting', 'dead', 'done')", name="slot_state_known"
+        ),
+        sa.CheckConstraint("id % 10000 > 0", name="rep_counts_from_one"),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("requests_of_attempt", "requests", ["attempt_id"], unique=False)
-    op.create_index("requests_of_slot", "requests", ["slot_id"], unique=False)
+    op.create_index(
+        "gaps", "slots", ["run_id", "state"], unique=False, postgresql_where=sa.text("state <> 'done'")
+    )
+    op.create_table(
+        "tallies",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("shard", sa.Integer(), nullable=False),
+        sa.Column("results", sa.BigInteger(), nullable=False),
+        sa.Column("cost_usd", sa.Double(), nullable=False),
+        sa.Column("charged_usd", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "shard"),
+    )
+    op.create_table(
+        "uptime",
+        sa.Column("id", sa.Boolean(), nullable=False),
+        sa.Column("since", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        prefixes=["UNLOGGED"],
+    )
+    op.create_table(
+        "workers",
+        sa.Column("id", sa.Uuid(as_uuid=False), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("capacity", sa.Integer(), nullable=False),
+        sa.Column("in_flight", sa.Integer(), nullable=False),
+        sa.Column("draining", sa.Boolean(), nullable=False),
+        sa.Column("run_ids", sa.ARRAY(sa.Integer()), nullable=False),
+        sa.Column("notes", sa.Text(), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.Column("seen_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
     op.create_table(
         "runs",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
@@ -195,74 +253,4 @@ def upgrade() -> None:
         sa.Column("document", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="reading_of_run", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("run_id", "name"),
-    )
-    op.create_table(
-        "slots",
-        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("run_id", sa.Integer(), sa.Computed("id / 1000000000000", persisted=True), nullable=False),
-        sa.Column("state", sa.Text(), server_default=sa.text("'untried'"), nullable=False),
-        sa.Column("due_at", sa.DateTime(timezone=True), nullable=True),
-        sa.Column("claim_id", sa.Uuid(as_uuid=False), nullable=True),
-        sa.Column("worker_id", sa.Uuid(as_uuid=False), nullable=True),
-        sa.Column("attempt_id", sa.Uuid(as_uuid=False), nullable=True),
-        sa.Column("attempts", sa.Integer(), server_default=sa.text("0"), nullable=False),
-        sa.Column("tries", sa.Integer(), server_default=sa.text("0"), nullable=False),
-        sa.Column("rounds", sa.Integer(), server_default=sa.text("0"), nullable=False),
-        sa.Column("answered", sa.Boolean(), server_default=sa.text("false"), nullable=False),
-        sa.Column("basis", sa.Text(), nullable=True),
-        sa.Column("reason", sa.Text(), nullable=True),
-        sa.Column("detail", sa.Text(), nullable=True),
-        sa.Column("scores", sa.ARRAY(sa.Double()), nullable=True),
-        sa.CheckConstraint("state <> 'dead' OR reason IS NOT NULL", name="dead_letter_has_reason"),
-        sa.CheckConstraint(
-            "state <> 'running' OR num_nulls(claim_id, worker_id, attempt_id) = 0",
-            name="running_slot_has_owner",
-        ),
-        sa.CheckConstraint(
-            "state IN ('untried', 'queued', 'running', 'waiting', 'dead', 'done')", name="slot_state_known"
-        ),
-        sa.CheckConstraint("id % 10000 > 0", name="rep_counts_from_one"),
-        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="slot_in_run"),
-        sa.PrimaryKeyConstraint("id"),
-    )
-    op.create_index(
-        "gaps", "slots", ["run_id", "state"], unique=False, postgresql_where=sa.text("state <> 'done'")
-    )
-    op.create_table(
-        "artifacts",
-        sa.Column("slot_id", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("detail", sa.Text(), nullable=True),
-        sa.ForeignKeyConstraint(["slot_id"], ["slots.id"], name="artifact_of_slot", ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("slot_id"),
-    )
-    op.create_table(
-        "results",
-        sa.Column("slot_id", sa.BigInteger(), nullable=False),
-        sa.Column(
-            "run_id", sa.Integer(), sa.Computed("slot_id / 1000000000000", persisted=True), nullable=False
-        ),
-        sa.Column("attempt_id", sa.Uuid(as_uuid=False), nullable=False),
-        sa.Column("attempt_slot_id", sa.BigInteger(), nullable=False),
-        sa.Column("basis", sa.Text(), nullable=True),
-        sa.Column("finish", sa.Text(), nullable=False),
-        sa.Column("evidence", sa.Text(), nullable=False),
-        sa.Column("began_at", sa.DateTime(timezone=True), nullable=True),
-        sa.Column("scores", sa.ARRAY(sa.Double()), nullable=False),
-        sa.Column("no_answer", sa.ARRAY(sa.Boolean()), nullable=False),
-        sa.Column(
-            "committed_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False
-        ),
-        sa.CheckConstraint(
-            "finish IN ('answered', 'truncated', 'refused', 'limited')", name="result_is_an_answer"
-        ),
-        sa.CheckConstraint("(attempt_slot_id = slot_id) = (basis IS NULL)", name="result_attempt_in_slot"),
-        sa.CheckConstraint("0 <= ALL (scores) AND 1 >= ALL (scores)", name="scores_from_0_to_1"),
-        sa.ForeignKeyConstraint(
-            ["attempt_id", "attempt_slot_id", "finish"],
-            ["attempts.id", "attempts.slot_id", "attempts.outcome"],
-            name="result_from_its_attempt",
-        ),
-        sa.ForeignKeyConstraint(["slot_id"], ["slots.id"], name="result_in_slot"),
-        sa.PrimaryKeyConstraint("slot_id", name="one_result_per_slot"),
-        sa.UniqueConstraint("attempt_id", "run_id", name="attempt_once_per_run"),
     )
