@@ -13,6 +13,7 @@ from evalfleet.reports.layout import command, dollars, percent
 WITH_COMMAND = """
 import sys
 from evalfleet import cli
+from evalfleet.cli.examples import EXAMPLES
 from evalfleet.cli.output import console
 from evalfleet_ledger.errors import LedgerUnavailable, UsageError
 
@@ -21,6 +22,7 @@ def trial():
     {}
 
 cli.COMMANDS["trial"] = trial
+EXAMPLES["trial"] = {{"trial": "try it"}}
 sys.argv = ["evalfleet", "trial"]
 cli.main()
 """
