@@ -8,20 +8,17 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
 from struct import Struct as Layout
 from struct import pack
-from typing import Annotated, Any
+from typing import Any
 
 import psycopg
-from msgspec import Meta, Struct, inspect
+from msgspec import Struct, inspect
 from msgspec.structs import astuple
 from psycopg.adapt import Dumper
-
-# Other fields are text, int, float8, bool, bytea, or an array of float8 or bool.
-Uuid = Annotated[str, Meta(title="uuid")]
-BigInt = Annotated[int, Meta(title="int8")]
 
 _size = Layout("!i").pack
 _NULL = _size(-1)
 _NUMBERS = {"int4": "i", "int8": "q", "float8": "d", "bool": "?"}
+# A field of any other type is text, unless its `Meta` has another type's name as its title.
 _NAMES = {
     inspect.IntType: "int4",
     inspect.FloatType: "float8",

@@ -1,20 +1,21 @@
 """What a worker reads from and writes to the ledger. Strings in the writes are already `pack`ed.
 
-`Opening`, `Closing`, `Step` and `GradeRow` have the fields of their types in `sql/attempts.sql`, in that order.
+`Ticket`, `Opening`, `Closing`, `Step` and `GradeRow` mirror the types in `sql/attempts.sql`, field for field.
 """
 
 import itertools
 import os
 import time
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from evalfleet_ledger.batches import BigInt, Uuid
 from evalfleet_ledger.outcomes import Answer, Finish, Grade, Reason
 from evalfleet_ledger.plan import Case
 
+Uuid = Annotated[str, Meta(title="uuid")]
+BigInt = Annotated[int, Meta(title="int8")]
 Role = Literal["main", "child", "judge"]
 Purpose = Literal["entry", "execution"]
 
@@ -31,6 +32,13 @@ def new_id() -> str:
 @lru_cache(maxsize=1)
 def _id_start(now_ms: int, count: int) -> str:
     return f"{now_ms >> 16:08x}-{now_ms & 0xFFFF:04x}-7{count & 0xFFF:03x}-8"
+
+
+class Ticket(Struct, gc=False):
+    """A claim to be made."""
+
+    slot_id: BigInt
+    claim_id: Uuid
 
 
 class Claim(Struct, frozen=True):

@@ -4,13 +4,11 @@ import json
 from collections.abc import Iterable, Sequence
 from itertools import starmap
 
-from msgspec import Struct
-
-from evalfleet_ledger.batches import Batch, BigInt, Uuid
+from evalfleet_ledger.batches import Batch
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.outcomes import Answer, Finish, Grade
 from evalfleet_ledger.plan import Case
-from evalfleet_ledger.records import Claim, Commit, Note, Opening
+from evalfleet_ledger.records import Claim, Commit, Note, Opening, Ticket
 from evalfleet_ledger.text import unpack, unpack_json
 
 # Each slot takes one entry of Postgres's shared lock table, which holds about 15,000 by default.
@@ -22,17 +20,12 @@ def _array(ids: Iterable[int]) -> str:
     return "{" + ",".join(map(str, ids)) + "}"
 
 
-class _Ticket(Struct, gc=False):
-    slot_id: BigInt
-    claim_id: Uuid
-
-
 def claim(ledger: Ledger, worker_id: str, wanted: Sequence[tuple[int, str]]) -> list[Claim | None]:
     """For each (slot id, new claim id): the claim, or None if the slot is not queued."""
     rows = ledger.rows(
         "SELECT * FROM claim_slots(CAST(:worker AS uuid), CAST(:tickets AS ticket[]))",
         worker=worker_id,
-        tickets=Batch(list(starmap(_Ticket, wanted))),
+        tickets=Batch(list(starmap(Ticket, wanted))),
     )
     claims: list[Claim | None] = [None] * len(wanted)
     for place, tries, case_id, digest, parts, attempt_id, finish, output, reasoning, grades in rows:

@@ -120,3 +120,10 @@ def test_a_ledger_that_refuses_every_answer_pauses_the_run_after_one_call(projec
     report = project.run(code=3)
     assert "the ledger refused a write" in report["pause_reason"]
     assert project.sim.requests == 1
+
+
+def test_a_ledger_that_refuses_only_bills_pauses_the_run_too(project):
+    project.sql("ALTER TABLE requests ADD CONSTRAINT refuses CHECK (status IS NULL)")
+    project.write(200, model={"concurrency": 4})
+    assert "refuses every request's bill" in project.run(code=3)["pause_reason"]
+    assert 20 <= project.sim.requests < 30

@@ -14,7 +14,7 @@ def ledger(servers):
 @pytest.fixture
 def printed(capsys, monkeypatch):
     """What has been printed, with single spaces."""
-    from evalfleet.cli.output import console
+    from evalfleet.terminal import console
 
     monkeypatch.setenv("COLUMNS", "200")
     console.cache_clear()

@@ -22,6 +22,8 @@ from evalfleet_workers.witness import Witness
 
 log = logging.getLogger(__name__)
 
+BILLS_REFUSED_MAX = 20  # One may be a bad row. So many in a row mean that nothing bought would be kept.
+
 _MAIN = Label()
 _rng = Random()
 
@@ -135,6 +137,8 @@ class Attempt:
         )
 
     async def _fail(self, failure: Failure) -> None:
+        if self._line.bills_refused >= BILLS_REFUSED_MAX:
+            self._witness.halt("crash: the ledger refuses every request's bill. `evalfleet gaps` shows why.")
         then = retry.after(failure.reason, self._tries, self._job.plan.retry, _rng)
         step = self._step(then.state, failure)
         step.tries, step.delay_s, step.reason, step.detail = (

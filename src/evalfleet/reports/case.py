@@ -5,11 +5,11 @@ from itertools import count
 
 from msgspec import to_builtins
 
-from evalfleet.cli.output import harmless
 from evalfleet.reports import layout
 from evalfleet.reports.conversation import Turn, party, turns
 from evalfleet.reports.layout import dollars, line, styled
 from evalfleet.reports.rows import COLUMNS, Rows
+from evalfleet.terminal import harmless
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.plan import Message

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from evalfleet.cli.output import harmless
 from evalfleet.reports import layout
 from evalfleet.reports.comparison import Comparison, Paired
 from evalfleet.reports.layout import Cell, command, counted, line, percent, styled, tally
 from evalfleet.reports.tables import Grid
+from evalfleet.terminal import harmless
 
 
 def print_comparison(found: Comparison) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from evalfleet.cli.output import harmless
+from evalfleet.terminal import harmless
 from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.outcomes import Answer, Finish
 from evalfleet_ledger.plan import Message

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from evalfleet.cli.output import harmless
 from evalfleet.reports import layout
 from evalfleet.reports.layout import command, counted, line, moment, styled
 from evalfleet.reports.report_text import print_next_step
+from evalfleet.terminal import harmless
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.outcomes import CASE_FATAL
 from evalfleet_ledger.reading.gaps import GapGroup, groups

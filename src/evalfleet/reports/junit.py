@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from evalfleet.cli.output import harmless
 from evalfleet.reports.layout import percent
 from evalfleet.reports.summary import Summary
 from evalfleet.reports.verdicts import reaches
+from evalfleet.terminal import harmless
 from evalfleet_ledger.errors import UsageError
 
 

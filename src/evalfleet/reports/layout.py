@@ -10,7 +10,7 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from evalfleet.cli.output import console, harmless
+from evalfleet.terminal import console, harmless
 
 STATE_STYLES = {
     "complete": "green",

@@ -7,12 +7,12 @@ Users' and models' text is always code. Backslashes would stop markup, but GitHu
 import re
 from collections.abc import Iterator, Sequence
 
-from evalfleet.cli.output import harmless
 from evalfleet.reports import comparison_text
 from evalfleet.reports.comparison import Comparison
 from evalfleet.reports.report_text import filled, sections
 from evalfleet.reports.summary import Summary
 from evalfleet.reports.tables import Facts, Grid, Title
+from evalfleet.terminal import harmless
 
 _NAME_CHARS_MAX = 200
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalfleet.cli.output import print_json
 from evalfleet.reports import layout, tables
 from evalfleet.reports.layout import Cell, command, counted, dollars, duration, line, styled, tally
 from evalfleet.reports.spend import UNNAMED, Spend
 from evalfleet.reports.summary import Summary
 from evalfleet.reports.tables import Facts, Grid, Title
 from evalfleet.reports.verdicts import reaches
+from evalfleet.terminal import print_json
 from evalfleet_ledger.runs import State
 
 _OTHER_MODELS_MAX = 5

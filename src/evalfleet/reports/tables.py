@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from evalfleet.cli.output import harmless
 from evalfleet.reports.layout import Cell, dollars, duration, percent, styled
 from evalfleet.reports.repeated import CaseRate, Repeated
 from evalfleet.reports.scores import Group, Score
 from evalfleet.reports.spend import Spend
+from evalfleet.terminal import harmless
 
 
 class Grid(NamedTuple):

@@ -14,8 +14,8 @@ from markupsafe import Markup
 from msgspec import to_builtins
 from rich.text import Text
 
-from evalfleet.cli.output import harmless
 from evalfleet.reports import comparison_text, conversation, gaps, layout, report_text, tables
+from evalfleet.terminal import harmless
 from evalfleet.viewer import plots, transcript
 from evalfleet_ledger.outcomes import CASE_FATAL, Finish
 from evalfleet_ledger.text import pack
