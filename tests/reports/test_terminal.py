@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalfleet.cli.output import harmless
 from evalfleet.reports.layout import command, dollars, percent
+from evalfleet.terminal import harmless
 
 WITH_COMMAND = """
 import sys
 from evalfleet import cli
 from evalfleet.cli.examples import EXAMPLES
-from evalfleet.cli.output import console
+from evalfleet.terminal import console
 from evalfleet_ledger.errors import LedgerUnavailable, UsageError
 
 def trial():

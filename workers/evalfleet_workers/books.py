@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
@@ -42,7 +43,10 @@ def _persist(write: Callable[[Sequence[Item]], Sequence[Result]], items: Sequenc
 
 
 class Grouper(Generic[Item, Result]):
-    """Whatever arrives while one group is being written forms the next."""
+    """Whatever arrives while one group is being written forms the next.
+
+    Its thread goes from one group straight to the next, so Postgres never waits for a busy event loop.
+    """
 
     def __init__(
         self,
@@ -56,45 +60,63 @@ class Grouper(Generic[Item, Result]):
         self._loop = asyncio.get_running_loop()
         self._line: deque[tuple[Item, asyncio.Future[Result]]] = deque()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
-        self._writing: asyncio.Task[None] | None = None
+        self._draining = False
 
     def __call__(self, item: Item) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = self._loop.create_future()
         self._line.append((item, future))
-        if self._writing is None:
-            self._writing = asyncio.create_task(self._drain())
+        if not self._draining:
+            self._draining = True
+            self._loop.call_soon(
+                self._thread.submit, self._drain
+            )  # After the tasks that are ready have joined.
         return future
 
-    async def _drain(self) -> None:
+    def _drain(self) -> None:
+        self._draining = False
         while self._line:
-            for _ in range(LINGERS_MAX):
-                if (waiting := len(self._line)) >= GROUP_ENOUGH or not self._coming:
-                    break
-                await asyncio.sleep(LINGER_S)
-                if len(self._line) == waiting:
-                    break
-            group: list[tuple[Item, asyncio.Future[Result]]] = []
-            size = 0
-            while self._line and len(group) < work.GROUP_MAX and size < GROUP_BYTES_MAX:
-                group.append(self._line.popleft())
-                size += self._size(group[-1][0]) if self._size else 0
-            await self._flush(group)
-        self._writing = None
+            self._draining = True
+            self._linger()
+            self._flush(self._take())
+            self._draining = False  # Before the last look at the line, or an item could be left in it.
 
-    async def _flush(self, group: list[tuple[Item, asyncio.Future[Result]]]) -> None:
-        items = [item for item, _ in group]
+    def _linger(self) -> None:
+        for _ in range(LINGERS_MAX):
+            if (waiting := len(self._line)) >= GROUP_ENOUGH or not self._coming:
+                return
+            time.sleep(LINGER_S)
+            if len(self._line) == waiting:
+                return
+
+    def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
+        group, size = [], 0
+        for _ in range(min(len(self._line), work.GROUP_MAX)):
+            group.append(entry := self._line.popleft())
+            if self._size and (size := size + self._size(entry[0])) >= GROUP_BYTES_MAX:
+                break
+        return group
+
+    def _flush(self, group: list[tuple[Item, asyncio.Future[Result]]]) -> None:
+        items, futures = zip(*group, strict=True)
         try:
-            results = await self._loop.run_in_executor(self._thread, self._write, items)
+            self._loop.call_soon_threadsafe(_resolve, futures, self._write(items))
         except Exception as error:
             if len(group) > 1:  # One bad row must not fail its group.
-                await self._flush(group[: len(group) // 2])
-                await self._flush(group[len(group) // 2 :])
-            elif not group[0][1].done():
-                group[0][1].set_exception(error)
-        else:
-            for (_, future), result in zip(group, results, strict=True):
-                if not future.done():
-                    future.set_result(result)
+                self._flush(group[: len(group) // 2])
+                self._flush(group[len(group) // 2 :])
+            else:
+                self._loop.call_soon_threadsafe(_refuse, futures[0], error)
+
+
+def _resolve(futures: Sequence[asyncio.Future[Result]], results: Sequence[Result]) -> None:
+    for future, result in zip(futures, results, strict=True):
+        if not future.done():
+            future.set_result(result)
+
+
+def _refuse(future: asyncio.Future[Result], error: Exception) -> None:
+    if not future.done():
+        future.set_exception(error)
 
 
 def _opening_size(item: tuple[Opening, str]) -> int:

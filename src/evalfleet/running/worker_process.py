@@ -52,7 +52,7 @@ def serve(worker: Worker, *, parent: int | None = None) -> None:
 
     # Tasks make few cycles, and the default thresholds spend a tenth of the time looking for them.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    gc.set_threshold(100_000, 20, 20)
     gc.enable()
     uvloop.run(main())
 
