@@ -99,13 +99,15 @@ class Grouper(Generic[Item, Result]):
     def _flush(self, group: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         items, futures = zip(*group, strict=True)
         try:
-            self._loop.call_soon_threadsafe(_resolve, futures, self._write(items))
+            results = self._write(items)
         except Exception as error:
             if len(group) > 1:  # One bad row must not fail its group.
                 self._flush(group[: len(group) // 2])
                 self._flush(group[len(group) // 2 :])
             else:
                 self._loop.call_soon_threadsafe(_refuse, futures[0], error)
+        else:
+            self._loop.call_soon_threadsafe(_resolve, futures, results)
 
 
 def _resolve(futures: Sequence[asyncio.Future[Result]], results: Sequence[Result]) -> None:

@@ -1,6 +1,5 @@
 """Staying with runs until they end: reconciling for them, and keeping workers on them."""
 
-import os
 import signal
 import threading
 import time
@@ -10,12 +9,12 @@ from contextlib import contextmanager, suppress
 from evalfleet.connect import Fleet
 from evalfleet.running.local_workers import LocalWorkers
 from evalfleet.running.options import Stop
+from evalfleet.running.staffing import Staffing
 from evalfleet_broker.connection import BrokerUnavailable
 from evalfleet_broker.queues import Queues
-from evalfleet_ledger import leases, lifecycle, queueing
+from evalfleet_ledger import lifecycle, queueing
 from evalfleet_ledger.errors import LedgerUnavailable
 from evalfleet_ledger.runs import Run
-from evalfleet_ledger.work import GROUP_MAX
 from evalfleet_workers.planner import WINDOW
 from evalfleet_workers.reconciler import Reconciler
 
@@ -23,10 +22,6 @@ from evalfleet_workers.reconciler import Reconciler
 Watcher = Callable[[list[Run], str | None], None]
 
 TICK_MIN_S, TICK_MAX_S = 0.01, 0.1
-STAFF_EVERY_S = 0.3
-CRASHES_MAX = 5
-BUSY_RATE = 1200  # Slots a second, at which a worker uses about half of a core.
-OWN_WORKERS_MAX = min(os.cpu_count() or 1, 4)  # Unless more are asked for.
 
 
 class Pace:
@@ -35,17 +30,6 @@ class Pace:
     def __init__(self) -> None:
         self._began = self._at = time.monotonic()
         self._done: dict[int, int] = {}
-        self._measured = self._began, 0
-
-    def outruns(self, workers: int, runs: list[Run]) -> bool:
-        """Whether the provider is so quick that the workers are the limit, and one more would pay for its start."""
-        now, done = time.monotonic(), sum(run.results for run in runs)
-        (then, before), self._measured = self._measured, (now, done)
-        rate = (done - before) / (now - then) if before else 0
-        left = sum(run.slots - run.failed for run in runs) - done
-        # Sharing out a few permits would only make every group of writes smaller.
-        room = sum(run.plan.route.concurrency for run in runs) // GROUP_MAX
-        return workers < min(OWN_WORKERS_MAX, room) and rate > BUSY_RATE * workers and left > 3 * rate
 
     def next_s(self, runs: list[Run]) -> float:
         now = time.monotonic()
@@ -69,14 +53,11 @@ class Attachment:
         watch: Watcher,
         stop: Stop,
     ) -> None:
-        """`workers` is how many of its own to keep. None: as needed, whenever no other worker is able."""
         self._fleet, self._run_ids, self._local = fleet, run_ids, local
-        self._workers, self._watch, self._stop = workers, watch, stop
+        self._watch, self._stop = watch, stop
+        self._staffing = Staffing(fleet, run_ids, local, workers)
         self._reconciler = Reconciler(fleet.ledger, Queues(fleet.broker))
         self._runs: list[Run] = []
-        self._note: str | None = None
-        self._began = time.monotonic()
-        self._staff_at = 0.0
         self._pace = Pace()
 
     def stay(self) -> bool:
@@ -99,10 +80,8 @@ class Attachment:
             for run in going:
                 if run.status != "active":
                     lifecycle.reactivate(ledger, run.id)
-            if going and time.monotonic() >= self._staff_at:
-                self._staff(going)
-                self._staff_at = time.monotonic() + STAFF_EVERY_S
-            self._watch(self._runs, self._note)
+            self._staffing.tend(going)
+            self._watch(self._runs, self._staffing.note)
             # A pause leaves calls in flight, which belong in the report.
             return bool(going) or any(run.open and queueing.any_running(ledger, run.id) for run in self._runs)
         except (LedgerUnavailable, BrokerUnavailable) as error:
@@ -110,43 +89,6 @@ class Attachment:
             self._fleet.servers.revive()
             time.sleep(0.2)
             return True
-
-    def _staff(self, going: list[Run]) -> None:
-        fleet = self._fleet
-        beats = leases.at_work(fleet.ledger)
-        unstaffed = [run for run in going if not any(run.id in beat.run_ids for beat in beats)]
-        notes = [beat.notes[str(run.id)] for run in going for beat in beats if str(run.id) in beat.notes]
-        waited_s = time.monotonic() - self._began
-        self._note = (
-            notes[0]
-            if notes
-            else "No worker is able to fill this run."
-            if unstaffed and waited_s > 5
-            else None
-        )
-        if self._local.crashes >= CRASHES_MAX:
-            for run in unstaffed:
-                lifecycle.pause(
-                    fleet.ledger, run.id, "crash: its workers keep crashing; see their errors above."
-                )
-            return
-        own = [beat for beat in beats if beat.name in map(leases.worker_name, self._local.pids)]
-        for run in unstaffed if waited_s > 3 else ():  # Time for a fleet's workers to take it up.
-            if why := next(filter(None, (beat.notes.get(str(run.id)) for beat in own)), None):
-                lifecycle.pause(fleet.ledger, run.id, f"unable: this command's worker {why}")
-        wanted = self._workers
-        if wanted is None:
-            # A fleet's workers take a moment to notice a new run.
-            wanted = int(bool(unstaffed) and (not beats or waited_s > 1))
-            if own and len(own) == len(beats) == self._local.alive and self._pace.outruns(len(own), going):
-                wanted = len(own) + 1
-        order = {
-            "database_url": fleet.servers.database_url,
-            "broker_url": fleet.servers.broker_url,
-            "ledger_id": fleet.ledger.id,
-            "runs": self._run_ids,
-        }
-        self._local.keep(wanted, order)
 
     def _wind_down(self) -> None:
         self._local.signal()

@@ -1,7 +1,6 @@
 """The simulator's HTTP server. It writes to sockets itself, to be cheap and to be able to misbehave."""
 
 import asyncio
-import json
 import re
 import socket
 import threading
@@ -18,7 +17,7 @@ from evalfleet.simulator.replies import Reply, Respond, Seen
 from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.outcomes import Usage
 from evalfleet_ledger.plan import text_of
-from evalfleet_ledger.text import write_json
+from evalfleet_ledger.text import read_json, write_json
 from evalfleet_workers.providers.network import allow_many_sockets
 
 REQUEST_MAX_BYTES = 256 << 20
@@ -225,7 +224,7 @@ class _Connection(asyncio.Protocol):
             )
             return
         try:
-            body = json.loads(data)
+            body = read_json(data)
             request = protocol.read(body, line)
             if not isinstance(request[0], str):
                 raise TypeError("model is not text")
