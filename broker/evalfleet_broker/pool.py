@@ -100,7 +100,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
         state.active_requests.add(request)
         state.total_count[TASK] += 1
         state.all_total_count[0] += 1
-        request.work = asyncio.create_task(self._run(request, fill))
+        request.work = asyncio.Task(self._run(request, fill))
         return request.work
 
     async def _run(self, request: _Request, fill: Fill) -> None:

@@ -83,8 +83,7 @@ class Attempt:
         job, claim = self._job, self._claim
         if job.program:
             return await self._run_agent(job.program)
-        # While the planned route is held, tasks come in through a fallback's gate.
-        endpoints = job.main[next((i for i, e in enumerate(job.main) if e.gate is self._permit.gate), 0) :]
+        endpoints = job.main_from(self._permit.gate)
         last_try = claim.tries + 1 >= job.plan.retry.max_attempts
         for endpoint in endpoints:
             call = Call(

@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 GROUP_BYTES_MAX = 8 << 20
 # A write costs about 1 ms however few its rows, so a small group waits while more keep coming.
-LINGER_S, LINGERS_MAX, GROUP_ENOUGH = 0.001, 4, 128
+LINGER_S, LINGERS_MAX = 0.001, 4
 
 
 def _persist(write: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]) -> Sequence[Result]:
@@ -82,7 +82,7 @@ class Grouper(Generic[Item, Result]):
 
     def _linger(self) -> None:
         for _ in range(LINGERS_MAX):
-            if (waiting := len(self._line)) >= GROUP_ENOUGH or not self._coming:
+            if (waiting := len(self._line)) >= work.GROUP_MAX or not self._coming:
                 return
             time.sleep(LINGER_S)
             if len(self._line) == waiting:

@@ -28,7 +28,7 @@ class Marks:
 
     @property
     def complete(self) -> bool:
-        return self._policy != "grade" or all(digest in self._grades for digest, _ in self._job.graders)
+        return self._policy != "grade" or self._grades.keys() >= self._job.grader_digests
 
     def grade_quickly(self) -> None:
         if self._policy != "grade":

@@ -60,6 +60,7 @@ class Job:
         self.drift, self.unverified = drift.check(plan)
         root = drift.root_of(plan)
         self.graders = [(spec.digest, graders.build(spec)) for spec in plan.graders]
+        self.grader_digests = {digest for digest, _ in self.graders}
         for spec, (_, grader) in zip(plan.graders, self.graders, strict=True):
             if grader.version != spec.version:
                 raise UsageError(
@@ -73,6 +74,13 @@ class Job:
         self.barred = False  # Nor does an agent take its next step.
         self._waiting: dict[asyncio.Future[Permit | None], bool] = {}
         self._keys = set(secrets_of(plan).values())
+
+    def main_from(self, gate: Gate) -> list[Endpoint]:
+        """The routes left to a task. While the planned one is held, tasks come in through a fallback's gate."""
+        for at, endpoint in enumerate(self.main):
+            if endpoint.gate is gate:
+                return self.main[at:]
+        return self.main
 
     def scrub(self, text: str) -> str:
         """The user's code can read the keys, and may put one in a traceback, a tool's result or an answer."""
