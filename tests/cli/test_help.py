@@ -14,8 +14,7 @@ COMMITTED = ROOT / "docs/eval.schema.json"
 
 
 def test_every_command_has_examples_that_parse(command):
-    group = cli.build()
-    for name, each in group.commands.items():
+    for name, each in cli.group.commands.items():
         assert f"evalfleet {next(iter(EXAMPLES[name]))} " in command(name, "--help").out
         for example in EXAMPLES[name]:
             first, *arguments = shlex.split(example.partition(">")[0])

@@ -18,7 +18,7 @@ CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
 
 def complete(command, monkeypatch, line):
     with monkeypatch.context() as patch:
-        patch.setenv("_EVALFLEET_COMPLETE", "complete_bash")
+        patch.setenv("_EVALFLEET_COMPLETE", "bash_complete")
         patch.setenv("COMP_WORDS", line)
         patch.setenv("COMP_CWORD", str(line.count(" ")))
         return command().out.split()
@@ -26,9 +26,16 @@ def complete(command, monkeypatch, line):
 
 def test_completion_with_no_ledger_is_silent_and_makes_none(folder, command, monkeypatch):
     assert complete(command, monkeypatch, "evalfleet report ") == []
-    assert complete(command, monkeypatch, "evalfleet req") == ["requeue"]
-    assert complete(command, monkeypatch, "evalfleet run ev") == []  # So the shell offers files.
+    assert complete(command, monkeypatch, "evalfleet req") == ["plain,requeue"]
+    assert complete(command, monkeypatch, "evalfleet run ev") == ["file,ev"]  # So the shell offers files.
     assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize("arguments", [[NASTY], ["--junit", f"{__file__}/{NASTY}"]])
+def test_a_refused_argument_is_spelt_out(folder, command, arguments):
+    printed = command("run", "eval.yaml", *arguments, code=2).err
+    assert "\\x1b[2J" in printed
+    assert not CONTROLS.search(printed)
 
 
 def test_logging_does_not_import_the_command_line():
@@ -71,7 +78,8 @@ def test_no_command_passes_on_control_characters(here, command, monkeypatch, cap
     for arguments in (("compare", "sums"), ("audit", "sums"), ("requeue", "sums", "--dry-run")):
         assert not CONTROLS.search("".join(command(*arguments))), arguments
 
-    assert complete(command, monkeypatch, "evalfleet compare su") == ["sums", "sums/a@1"]
+    assert complete(command, monkeypatch, "evalfleet compare su") == ["plain,sums", "plain,sums/a@1"]
+    assert complete(command, monkeypatch, "evalfleet report sums/") == ["plain,sums/a@1"]
 
     def on_a_terminal(no_color):
         with monkeypatch.context() as patch:

@@ -60,7 +60,7 @@ def test_relative_links_resolve(page):
 def test_every_page_and_command_is_listed():
     readme, commands = (ROOT / "README.md").read_text(), (ROOT / "docs/cli.md").read_text()
     assert [page.name for page in PAGES[2:] if f"](docs/{page.name}) |" not in readme] == []
-    assert [name for name in cli.COMMANDS if not re.search(f"`{name}[ `]", commands)] == []
+    assert [name for name in cli.group.commands if not re.search(f"`{name}[ `]", commands)] == []
 
 
 def test_every_whole_eval_file_is_valid(folder):

@@ -90,7 +90,7 @@ def test_slow_imports_stay_off_the_path_to_the_first_request():
     stages = """
 import sys
 import evalfleet.api.running, evalfleet.evalfile
-assert not {"psycopg", "redis", "typer"} & sys.modules.keys()
+assert not {"psycopg", "redis", "click"} & sys.modules.keys()
 import evalfleet.running.launch, evalfleet.running.reach
 assert not {"redis", "rich"} & sys.modules.keys()
 import evalfleet.running.attach, evalfleet.reports

@@ -13,16 +13,18 @@ from evalfleet.terminal import harmless
 WITH_COMMAND = """
 import sys
 from evalfleet import cli
+from evalfleet.cli.command import Command
 from evalfleet.cli.examples import EXAMPLES
 from evalfleet.terminal import console
 from evalfleet_ledger.errors import LedgerUnavailable, UsageError
 
+EXAMPLES["trial"] = {{"trial": "try it"}}
+
+@cli.group.command(cls=Command)
 def trial():
     key = "sk-" + "local"
     {}
 
-cli.COMMANDS["trial"] = trial
-EXAMPLES["trial"] = {{"trial": "try it"}}
 sys.argv = ["evalfleet", "trial"]
 cli.main()
 """
@@ -40,7 +42,7 @@ def test_help_imports_nothing_heavy():
     done = python("-X", "importtime", "-m", "evalfleet", "--help")
     assert "report" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & {"sqlalchemy", "psycopg", "celery", "aiohttp", "jinja2", "rich.console", "redis"}
 
 

@@ -20,7 +20,7 @@ _server.set_forkserver_preload(
         __name__,
         *("aiohttp", "celery.app.base", "celery.worker.consumer", "celery.worker.strategy", "jinja2.sandbox"),
         *("kombu.transport.redis", "msgspec", "psutil", "psycopg", "redis.asyncio", "regex", "rich.table"),
-        *("tenacity", "typer", "uvloop", "yaml", "genai_prices"),
+        *("tenacity", "click", "uvloop", "yaml", "genai_prices"),
     ]
 )
 

@@ -35,7 +35,7 @@ def here(project, folder):
 def command(capfd):
     def call(*arguments, code=0):
         with pytest.raises(SystemExit) as ended:
-            cli.build()(list(arguments), prog_name="evalfleet")
+            cli.group(list(arguments), prog_name="evalfleet")
         printed = capfd.readouterr()
         assert ended.value.code == code, printed
         return printed

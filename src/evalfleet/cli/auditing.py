@@ -1,12 +1,18 @@
 """The `audit` command."""
 
-import typer
+import sys
 
-from evalfleet.cli.options import AsJson, RunName
+import click
+
+from evalfleet.cli import options
+from evalfleet.cli.command import Command
 from evalfleet.terminal import print_json
 
 
-def audit(run: RunName, as_json: AsJson = False) -> None:
+@click.command(cls=Command)
+@options.run
+@options.as_json
+def audit(run: str, as_json: bool) -> None:
     """Check a run's invariants, and name the rows that break one."""
     from evalfleet.connect import open_ledger
     from evalfleet.reports.layout import counted, heading, line, styled
@@ -41,4 +47,4 @@ def audit(run: RunName, as_json: AsJson = False) -> None:
                     line("    ", example)
                 if more := broken.count - len(broken.examples):
                     line(f"    and {more:,} more")
-    raise typer.Exit(int(any(violations for _, violations in found)))
+    sys.exit(int(any(violations for _, violations in found)))

@@ -1,29 +1,43 @@
 """The `compare` command."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-import typer
+import click
 
-from evalfleet.cli.options import AsJson, run_names
+from evalfleet.cli import options
+from evalfleet.cli.command import Command
 from evalfleet.terminal import print_json
 
 
+@click.command(cls=Command)
+@click.argument(
+    "first",
+    metavar="A",
+    shell_complete=options.run_names,
+    help="The baseline run, or an eval with two models.",
+)
+@click.argument(
+    "second",
+    metavar="[B]",
+    required=False,
+    shell_complete=options.run_names,
+    help="The run to set against it.",
+)
+@click.option(
+    "--only", type=click.Choice(["better", "worse"]), help="List only the cases that went this way in B."
+)
+@click.option(
+    "--page", type=click.IntRange(1, 10**8), default=1, metavar="N", help="Of the cases that flipped."
+)
+@click.option("--page-size", type=click.IntRange(1, 10**5), default=20, metavar="N", help="Cases on a page.")
+@options.as_json
 def compare(
-    first: Annotated[
-        str,
-        typer.Argument(
-            metavar="A", help="The baseline run, or an eval with two models.", autocompletion=run_names
-        ),
-    ],
-    second: Annotated[
-        str | None, typer.Argument(metavar="[B]", help="The run to set against it.", autocompletion=run_names)
-    ] = None,
-    only: Annotated[
-        Literal["better", "worse"] | None, typer.Option(help="List only the cases that went this way in B.")
-    ] = None,
-    page: Annotated[int, typer.Option(min=1, max=10**8, metavar="N", help="Of the cases that flipped.")] = 1,
-    page_size: Annotated[int, typer.Option(min=1, max=10**5, metavar="N", help="Cases on a page.")] = 20,
-    as_json: AsJson = False,
+    first: str,
+    second: str | None,
+    only: Literal["better", "worse"] | None,
+    page: int,
+    page_size: int,
+    as_json: bool,
 ) -> None:
     """Compare two runs on the cases that they share."""
     from evalfleet.connect import open_ledger

@@ -1,19 +1,22 @@
 """The fleet's processes, and the local servers."""
 
-from typing import Annotated
+import click
 
-import typer
-
-from evalfleet.cli.options import AsJson, JsonLogs
+from evalfleet.cli import options
+from evalfleet.cli.command import Command
 from evalfleet.terminal import print_json, tell
 
 
-def worker(
-    concurrency: Annotated[
-        int, typer.Option(min=1, help="The most slots that it works on at once.")
-    ] = 10_000,
-    json_logs: JsonLogs = False,
-) -> None:
+@click.command(cls=Command)
+@click.option(
+    "--concurrency",
+    type=click.IntRange(min=1),
+    default=10_000,
+    metavar="N",
+    help="The most slots that it works on at once.",
+)
+@options.json_logs
+def worker(concurrency: int, json_logs: bool) -> None:
     """Fill the slots of every active run. SIGTERM drains it; a second signal abandons its calls."""
     from evalfleet import logs
     from evalfleet.connect import open_fleet
@@ -26,17 +29,14 @@ def worker(
     leave(0)
 
 
-def reconcile(
-    once: Annotated[
-        bool, typer.Option("--once", help="Make one pass, say what it repaired, and exit.")
-    ] = False,
-    dead_letters: Annotated[
-        bool,
-        typer.Option("--dead-letters", help="Give dead letters of outages three more rounds, spaced out."),
-    ] = False,
-    as_json: AsJson = False,
-    json_logs: JsonLogs = False,
-) -> None:
+@click.command(cls=Command)
+@click.option("--once", is_flag=True, help="Make one pass, say what it repaired, and exit.")
+@click.option(
+    "--dead-letters", is_flag=True, help="Give dead letters of outages three more rounds, spaced out."
+)
+@options.as_json
+@options.json_logs
+def reconcile(once: bool, dead_letters: bool, as_json: bool, json_logs: bool) -> None:
     """Feed the queues of every active run, and recover lost tasks, slots and trace files."""
     from evalfleet import logs
     from evalfleet.connect import open_fleet
@@ -55,6 +55,7 @@ def reconcile(
         print("\n".join(lines) or "Nothing needed repair.")
 
 
+@click.command(cls=Command)
 def migrate() -> None:
     """Create the ledger's tables, or upgrade them to this version's format."""
     from evalfleet.connect import ledger_on
@@ -65,6 +66,7 @@ def migrate() -> None:
         tell(f"The ledger at {ledger} has format {REVISION}.")
 
 
+@click.command(cls=Command)
 def up() -> None:
     """Keep the local servers running, and print their URLs as shell exports."""
     import shlex
@@ -79,6 +81,7 @@ def up() -> None:
     tell("The local servers are running. `evalfleet down` stops them.")
 
 
+@click.command(cls=Command)
 def down() -> None:
     """Stop the local servers."""
     from evalfleet import local

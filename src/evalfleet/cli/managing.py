@@ -1,15 +1,16 @@
 """Commands that stop or remove runs."""
 
-from typing import Annotated
+import click
 
-import typer
-
-from evalfleet.cli.options import RunName
+from evalfleet.cli import options
+from evalfleet.cli.command import Command
 from evalfleet.terminal import harmless, tell
 from evalfleet_ledger.errors import UsageError
 
 
-def pause(run: RunName) -> None:
+@click.command(cls=Command)
+@options.run
+def pause(run: str) -> None:
     """Stop spending on a run. Calls in flight finish; `run` or `requeue` goes on with it."""
     from evalfleet.connect import open_ledger
     from evalfleet_ledger import lifecycle, runs
@@ -23,7 +24,9 @@ def pause(run: RunName) -> None:
                 tell(f"{found.name} is {found.state} already.")
 
 
-def cancel(run: RunName) -> None:
+@click.command(cls=Command)
+@options.run
+def cancel(run: str) -> None:
     """Stop a run for good. Its results stay; running its file again starts a new run."""
     from evalfleet.connect import open_ledger
     from evalfleet_ledger import lifecycle, runs
@@ -37,9 +40,10 @@ def cancel(run: RunName) -> None:
                 tell(f"Cancelled {found.name}.")
 
 
-def delete(
-    run: RunName, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False
-) -> None:
+@click.command(cls=Command)
+@options.run
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+def delete(run: str, yes: bool) -> None:
     """Remove a run from the ledger. Answers that another run uses are kept, and so are trace files."""
     from evalfleet.connect import open_ledger
     from evalfleet_ledger import deleting, runs
@@ -48,8 +52,8 @@ def delete(
         doomed = runs.named(ledger, run)
         what = harmless(", ".join(f"{found.name} ({found.results:,} results)" for found in doomed))
         try:
-            confirmed = yes or typer.confirm(f"Delete {what}?", err=True)
-        except typer.Abort:
+            confirmed = yes or click.confirm(f"Delete {what}?", err=True)
+        except click.Abort:
             confirmed = False
         if not confirmed:
             raise UsageError("Nothing was deleted. Answer y, or pass --yes.")

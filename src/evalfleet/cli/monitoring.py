@@ -1,15 +1,20 @@
 """Watching a fleet: `flower`, `metrics` and `health`."""
 
+import sys
 from functools import partial
-from typing import Annotated
 
-import typer
+import click
 
-from evalfleet.cli.options import Host, JsonLogs, Port
+from evalfleet.cli import options
+from evalfleet.cli.command import Command
 from evalfleet.terminal import tell
 
 
-def flower(port: Port = 5555, host: Host = "127.0.0.1", json_logs: JsonLogs = False) -> None:
+@click.command(cls=Command)
+@options.port(default=5555)
+@options.host
+@options.json_logs
+def flower(port: int, host: str, json_logs: bool) -> None:
     """Serve Flower: each worker, and each slot's task with its outcome."""
     from evalfleet import logs
     from evalfleet.connect import open_fleet
@@ -22,7 +27,11 @@ def flower(port: Port = 5555, host: Host = "127.0.0.1", json_logs: JsonLogs = Fa
         door.serve("Flower", partial(application, fleet.broker))
 
 
-def metrics(port: Port = 9464, host: Host = "127.0.0.1", json_logs: JsonLogs = False) -> None:
+@click.command(cls=Command)
+@options.port(default=9464)
+@options.host
+@options.json_logs
+def metrics(port: int, host: str, json_logs: bool) -> None:
     """Serve Prometheus metrics: slots, dead letters, leases, queues, tokens and cost."""
     from evalfleet import logs
     from evalfleet.connect import open_fleet
@@ -35,18 +44,20 @@ def metrics(port: Port = 9464, host: Host = "127.0.0.1", json_logs: JsonLogs = F
         door.serve("The metrics page", partial(application, fleet.ledger, fleet.broker))
 
 
-def health(
-    worker: Annotated[bool, typer.Option("--worker", help="Also need a live worker on this host.")] = False,
-    reconciler: Annotated[bool, typer.Option("--reconciler", help="Also need a live reconciler.")] = False,
-    port: Annotated[
-        int | None,
-        typer.Option(min=1, max=65535, help="Also need Flower, metrics or the viewer on this local port."),
-    ] = None,
-) -> None:
+@click.command(cls=Command)
+@click.option("--worker", is_flag=True, help="Also need a live worker on this host.")
+@click.option("--reconciler", is_flag=True, help="Also need a live reconciler.")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    metavar="N",
+    help="Also need Flower, metrics or the viewer on this local port.",
+)
+def health(worker: bool, reconciler: bool, port: int | None) -> None:
     """Exit 0 if Postgres and Redis answer, and 1 if not."""
     from evalfleet.monitoring.health import of_fleet, of_server
 
     if trouble := of_fleet(worker=worker, reconciler=reconciler) or (port and of_server(port)):
         tell(trouble)
-        raise typer.Exit(1)
+        sys.exit(1)
     tell("Healthy.")

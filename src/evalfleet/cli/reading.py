@@ -1,30 +1,35 @@
 """Commands that only read the ledger."""
 
+import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-import typer
+import click
 
-from evalfleet.cli.options import AsJson, Junit, RunName
+from evalfleet.cli import options
+from evalfleet.cli.command import Command
 from evalfleet.terminal import print_json, tell
 
 
+@click.command(cls=Command)
+@options.run
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="COLUMN",
+    help="Also score each value of this dataset column. May be repeated.",
+)
+@click.option(
+    "--k",
+    type=click.IntRange(min=1),
+    metavar="K",
+    help="The k of pass@k and pass^k. Default: the repetitions.",
+)
+@options.output(help="Also write the report as a .html or .md file.")
+@options.junit
+@options.as_json
 def report(
-    run: RunName,
-    by: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="Also score each value of this dataset column. May be repeated."),
-    ] = None,
-    k: Annotated[
-        int | None,
-        typer.Option("--k", min=1, metavar="K", help="The k of pass@k and pass^k. Default: the repetitions."),
-    ] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Also write the report as a .html or .md file."),
-    ] = None,
-    junit: Junit = None,
-    as_json: AsJson = False,
+    run: str, by: tuple[str, ...], k: int | None, output: Path | None, junit: Path | None, as_json: bool
 ) -> None:
     """Show a run's scores, coverage and cost."""
     from evalfleet.connect import open_ledger
@@ -34,7 +39,7 @@ def report(
     from evalfleet_ledger import runs
 
     with open_ledger() as ledger:
-        summaries = [summarize(ledger, found.id, k=k, by=by or ()) for found in runs.named(ledger, run)]
+        summaries = [summarize(ledger, found.id, k=k, by=by) for found in runs.named(ledger, run)]
         if output:
             write_report(summaries, output, ledger)
     print_report(summaries, as_json)
@@ -42,10 +47,12 @@ def report(
         tell(f"Wrote {output}.")
     if junit:
         write_junit(summaries, junit)
-    raise typer.Exit(exit_code(summaries))
+    sys.exit(exit_code(summaries))
 
 
-def status(as_json: AsJson = False) -> None:
+@click.command(cls=Command)
+@options.as_json
+def status(as_json: bool) -> None:
     """List the runs and the live workers."""
     from evalfleet.connect import open_ledger
     from evalfleet.reports.status import print_status, read_status
@@ -58,7 +65,10 @@ def status(as_json: AsJson = False) -> None:
         print_status(found)
 
 
-def gaps(run: RunName, as_json: AsJson = False) -> None:
+@click.command(cls=Command)
+@options.run
+@options.as_json
+def gaps(run: str, as_json: bool) -> None:
     """Show which slots have no result, and why."""
     from evalfleet.connect import open_ledger
     from evalfleet.reports.gaps import print_gaps, read_gaps
@@ -72,12 +82,12 @@ def gaps(run: RunName, as_json: AsJson = False) -> None:
         print_gaps(found)
 
 
-def show(
-    run: RunName,
-    case: Annotated[str, typer.Argument(metavar="CASE", help="The case's id.")],
-    rep: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only this repetition.")] = None,
-    as_json: AsJson = False,
-) -> None:
+@click.command(cls=Command)
+@options.run
+@click.argument("case", help="The case's id.")
+@click.option("--rep", type=click.IntRange(min=1), metavar="N", help="Only this repetition.")
+@options.as_json
+def show(run: str, case: str, rep: int | None, as_json: bool) -> None:
     """Show one case's prompt, attempts, output and grades."""
     from evalfleet.connect import open_ledger
     from evalfleet.reports.case import print_cases, read_case
@@ -91,18 +101,16 @@ def show(
         print_cases(found)
 
 
-def export(
-    run: RunName,
-    table: Annotated[
-        Literal["results", "attempts", "requests"], typer.Option(help="results has a row per slot, gaps too.")
-    ] = "results",
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="A .jsonl, .csv or .parquet file, instead of stdout."
-        ),
-    ] = None,
-) -> None:
+@click.command(cls=Command)
+@options.run
+@click.option(
+    "--table",
+    type=click.Choice(["results", "attempts", "requests"]),
+    default="results",
+    help="results has a row per slot, gaps too.",
+)
+@options.output(help="A .jsonl, .csv or .parquet file, instead of stdout.")
+def export(run: str, table: Literal["results", "attempts", "requests"], output: Path | None) -> None:
     """Write a run's rows as JSON Lines, CSV or Parquet."""
     from evalfleet.connect import open_ledger
     from evalfleet.reports.export import export_runs

@@ -1,46 +1,25 @@
 """Commands that plan and spend."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 import evalfleet
-from evalfleet.cli.options import AsJson, Junit, RunName
-from evalfleet.running.options import WORKERS_MAX
+from evalfleet.cli import options
+from evalfleet.cli.command import Command
 from evalfleet.terminal import harmless, print_json
 
-EvalFile = Annotated[Path, typer.Argument(metavar="FILE", help="The eval file.")]
-Workers = Annotated[
-    int | None,
-    typer.Option(
-        min=0,
-        max=WORKERS_MAX,
-        metavar="N",
-        help="Worker processes to start. Default: as needed, unless the fleet has an able one.",
-    ),
-]
-Detach = Annotated[bool, typer.Option("--detach", help="Hand over to the fleet and return at once.")]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Make a new run that keeps no earlier answer.")]
-RedoMismatched = Annotated[
-    bool,
-    typer.Option("--redo-mismatched", help="Make a new run that calls only what another model answered."),
-]
-AssumeUnchanged = Annotated[
-    str | None,
-    typer.Option(metavar="DURATION", help="Keep an unpinned model's answers up to this old: 90s, 48h."),
-]
 
-
-def plan(
-    file: EvalFile,
-    fresh: Fresh = False,
-    redo_mismatched: RedoMismatched = False,
-    assume_unchanged: AssumeUnchanged = None,
-    as_json: AsJson = False,
-) -> None:
+@click.command(cls=Command)
+@options.eval_file
+@options.fresh
+@options.redo_mismatched
+@options.assume_unchanged
+@options.as_json
+def plan(file: Path, fresh: bool, redo_mismatched: bool, assume_unchanged: str | None, as_json: bool) -> None:
     """Check an eval file, and show what `run` would call, keep and regrade, and at what cost. Spends nothing."""
     from evalfleet.running.preview import print_preview
 
@@ -50,15 +29,24 @@ def plan(
     (print_json if as_json else print_preview)(found)
 
 
+@click.command(cls=Command)
+@options.eval_file
+@options.workers
+@options.detach
+@options.fresh
+@options.redo_mismatched
+@options.assume_unchanged
+@options.junit
+@options.as_json
 def run(
-    file: EvalFile,
-    workers: Workers = None,
-    detach: Detach = False,
-    fresh: Fresh = False,
-    redo_mismatched: RedoMismatched = False,
-    assume_unchanged: AssumeUnchanged = None,
-    junit: Junit = None,
-    as_json: AsJson = False,
+    file: Path,
+    workers: int | None,
+    detach: bool,
+    fresh: bool,
+    redo_mismatched: bool,
+    assume_unchanged: str | None,
+    junit: Path | None,
+    as_json: bool,
 ) -> None:
     """Run an eval file, or resume it, and report."""
     call = partial(
@@ -73,30 +61,41 @@ def run(
     _run_and_report(call, detach, junit, as_json)
 
 
+@click.command(cls=Command)
+@options.run
+@click.option(
+    "--reason",
+    "reasons",
+    multiple=True,
+    metavar="R",
+    help="Only dead letters of this reason. May be repeated.",
+)
+@click.option("--since", metavar="T", help="Only those that died since then: 2h, or 2027-01-02T15:00.")
+@click.option("--dry-run", is_flag=True, help="Count them, and change nothing.")
+@options.workers
+@options.detach
+@options.assume_unchanged
+@options.junit
+@options.as_json
 def requeue(
-    run: RunName,
-    reason: Annotated[
-        list[str] | None, typer.Option(metavar="R", help="Only dead letters of this reason. May be repeated.")
-    ] = None,
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="T", help="Only those that died since then: 2h, or 2027-01-02T15:00."),
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count them, and change nothing.")] = False,
-    workers: Workers = None,
-    detach: Detach = False,
-    assume_unchanged: AssumeUnchanged = None,
-    junit: Junit = None,
-    as_json: AsJson = False,
+    run: str,
+    reasons: tuple[str, ...],
+    since: str | None,
+    dry_run: bool,
+    workers: int | None,
+    detach: bool,
+    assume_unchanged: str | None,
+    junit: Path | None,
+    as_json: bool,
 ) -> None:
     """Give a run's dead letters a new allowance of attempts, and run them."""
     if dry_run:
-        _count_dead_letters(run, reason or [], since, as_json)
+        _count_dead_letters(run, reasons, since, as_json)
         return
     call = partial(
         evalfleet.requeue,
         run,
-        reasons=reason or (),
+        reasons=reasons,
         since=since,
         workers=workers,
         detach=detach,
@@ -105,7 +104,7 @@ def requeue(
     _run_and_report(call, detach, junit, as_json)
 
 
-def _count_dead_letters(run: str, reasons: list[str], since: str | None, as_json: bool) -> None:
+def _count_dead_letters(run: str, reasons: tuple[str, ...], since: str | None, as_json: bool) -> None:
     from evalfleet.running.selection import Selection
 
     previews = Selection.parse(reasons, since).preview(run)
@@ -136,4 +135,4 @@ def _run_and_report(
         print("\n".join(harmless(summary.run) for summary in report))
     if junit:
         write_junit(report.summaries, junit)
-    raise typer.Exit(code)
+    sys.exit(code)

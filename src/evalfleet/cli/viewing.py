@@ -3,10 +3,17 @@
 from contextlib import closing
 from functools import partial
 
-from evalfleet.cli.options import Host, JsonLogs, Port
+import click
+
+from evalfleet.cli import options
+from evalfleet.cli.command import Command
 
 
-def view(port: Port = 7878, host: Host = "127.0.0.1", json_logs: JsonLogs = False) -> None:
+@click.command(cls=Command)
+@options.port(default=7878)
+@options.host
+@options.json_logs
+def view(port: int, host: str, json_logs: bool) -> None:
     """Serve the web viewer: runs, plots, transcripts, comparisons and the fleet."""
     from evalfleet import logs
     from evalfleet.monitoring.serving import Door
