@@ -5,7 +5,8 @@ import json
 from msgspec import structs
 
 from evalfleet.reports import print_report, summarize
-from evalfleet.reports.case import print_cases, read_case
+from evalfleet.reports.case import read_case
+from evalfleet.reports.case_text import print_cases
 from evalfleet_ledger import work
 from evalfleet_ledger.records import Closing
 from evalfleet_ledger.text import pack_json

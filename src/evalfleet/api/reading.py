@@ -18,6 +18,7 @@ from evalfleet.local.home import Home
 from evalfleet.reports import Summary, comparison, exit_code, print_report, summarize
 from evalfleet.reports.rows import BY_GRADER, COLUMNS, Rows
 from evalfleet.running import preview
+from evalfleet.running.preview_text import print_preview
 from evalfleet.terminal import console
 from evalfleet_ledger import runs as ledger_runs
 from evalfleet_ledger.database import Ledger
@@ -131,7 +132,7 @@ class Comparison(comparison.Comparison, frozen=True, kw_only=True):
 
 class Preview(preview.Preview, frozen=True):
     def __repr__(self) -> str:
-        return _printed(lambda: preview.print_preview(self))
+        return _printed(lambda: print_preview(self))
 
 
 def report(runs: Runs, *, by: str | Sequence[str] = (), k: int | None = None) -> Report:

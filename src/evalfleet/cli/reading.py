@@ -55,7 +55,8 @@ def report(
 def status(as_json: bool) -> None:
     """List the runs and the live workers."""
     from evalfleet.connect import open_ledger
-    from evalfleet.reports.status import print_status, read_status
+    from evalfleet.reports.status import read_status
+    from evalfleet.reports.status_text import print_status
 
     with open_ledger() as ledger:
         found = read_status(ledger)
@@ -90,7 +91,8 @@ def gaps(run: str, as_json: bool) -> None:
 def show(run: str, case: str, rep: int | None, as_json: bool) -> None:
     """Show one case's prompt, attempts, output and grades."""
     from evalfleet.connect import open_ledger
-    from evalfleet.reports.case import print_cases, read_case
+    from evalfleet.reports.case import read_case
+    from evalfleet.reports.case_text import print_cases
     from evalfleet_ledger import runs
 
     with open_ledger() as ledger:

@@ -21,7 +21,7 @@ from evalfleet.terminal import harmless, print_json
 @options.as_json
 def plan(file: Path, fresh: bool, redo_mismatched: bool, assume_unchanged: str | None, as_json: bool) -> None:
     """Check an eval file, and show what `run` would call, keep and regrade, and at what cost. Spends nothing."""
-    from evalfleet.running.preview import print_preview
+    from evalfleet.running.preview_text import print_preview
 
     found = evalfleet.plan(
         file, fresh=fresh, redo_mismatched=redo_mismatched, assume_unchanged=assume_unchanged

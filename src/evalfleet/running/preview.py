@@ -1,14 +1,11 @@
 """`plan`: what `run` would do and what it might cost, in a transaction that is rolled back."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
 from evalfleet.connect import ledger_on
 from evalfleet.evalfile import Eval
 from evalfleet.local import open_servers
-from evalfleet.reports import layout
-from evalfleet.reports.layout import Cell, counted, dollars, line, styled, tally
+from evalfleet.reports.layout import counted
 from evalfleet.running import launch, reuse
 from evalfleet.running.options import Options
 from evalfleet.running.reuse import Decision
@@ -20,8 +17,6 @@ from evalfleet_ledger.plan import Case, Message, Plan, text_of
 from evalfleet_ledger.text import pack_json, unpack_json
 from evalfleet_workers.prices import cost_usd, guess_usage
 from evalfleet_workers.providers import adapter_for
-
-_SHOWN_CHARS = 2000
 
 
 class RunPreview(Struct, frozen=True, kw_only=True):
@@ -146,35 +141,3 @@ def _to_judge(tx: Transaction, plan: Plan, cases: CaseSet, decision: Decision, g
         return decision.to_grade
     resumed = decision.earlier if decision.action == "resume" else None
     return carrying.count_unjudged(tx, grader_digest, cases, resumed)
-
-
-def print_preview(found: Preview) -> None:
-    case = found.first_case
-    line(styled(f"The first of {counted(found.cases, 'case')}: ", "bold"), case.id)
-    shown = [(message["role"], str(message["content"])) for message in case.messages]
-    shown += [("target", target) for target in case.targets]
-    layout.facts(
-        (name, text if len(text) < _SHOWN_CHARS else text[:_SHOWN_CHARS] + "…") for name, text in shown
-    )
-    for run in found.runs:
-        line()
-        line(styled(run.run, "bold"), f"  {run.action}  {counted(run.slots, 'slot')}")
-        layout.facts(_facts(run))
-    line()
-    line("Nothing was called, and no run was made.")
-
-
-def _facts(run: RunPreview) -> Iterator[tuple[str, Cell]]:
-    if run.changes:
-        yield "Changed", f"since {run.earlier_run}: {'; '.join(run.changes)}"
-    if run.stop:
-        yield "Would stop", styled(run.stop, "red")
-        return
-    yield "To call", f"{run.to_call:,}"
-    if run.kept:
-        yield "To keep", tally(run.kept_by_basis)
-    for basis, reasons in run.reasons.items():
-        yield f"Why {basis}", "; ".join(reasons)
-    if run.to_regrade:
-        yield "To regrade", f"{run.to_regrade:,}"
-    yield "Estimate", f"{dollars(run.estimated_cost_usd)} ({run.estimate_basis})"

@@ -12,7 +12,7 @@ from evalfleet_ledger.outcomes import CASE_FATAL, RETRYABLE
 _REASONS = sorted(map(str, RETRYABLE | CASE_FATAL))
 
 
-class Preview(Struct, frozen=True):
+class RequeueCount(Struct, frozen=True):
     run: str
     would_requeue: int
     by_reason: dict[str, int]
@@ -35,7 +35,7 @@ class Selection(NamedTuple):
             wanted or _REASONS, _moment(since) if isinstance(since, str) else since and since.astimezone()
         )
 
-    def preview(self, name: str) -> list[Preview]:
+    def preview(self, name: str) -> list[RequeueCount]:
         from evalfleet.connect import open_ledger
         from evalfleet_ledger import lifecycle, runs
 
@@ -44,7 +44,9 @@ class Selection(NamedTuple):
             for run in runs.named(ledger, name):
                 taken = lifecycle.dead_letters(tx, run.id, self.reasons, self.since)
                 dead = sum(lifecycle.dead_letters(tx, run.id, _REASONS, None).values())
-                previews.append(Preview(run.name, sum(taken.values()), taken, run.slots - run.results - dead))
+                previews.append(
+                    RequeueCount(run.name, sum(taken.values()), taken, run.slots - run.results - dead)
+                )
         return previews
 
 
