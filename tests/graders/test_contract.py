@@ -98,7 +98,7 @@ def test_another_package_adds_a_type(tmp_path, monkeypatch):
     assert grade(grader("exact"), "a", "a").score == 1
     for name, message in {
         "shrot": "mean 'short'",
-        "lost": "cannot be imported",
+        "lost": "Cannot load the grader type 'lost' from absent:X",
         "odd": "not a subclass",
     }.items():
         with pytest.raises(UsageError, match=message):

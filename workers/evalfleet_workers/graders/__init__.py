@@ -9,6 +9,7 @@ from evalfleet_ledger.outcomes import Grade
 from evalfleet_ledger.plan import GraderSpec
 from evalfleet_workers.graders.base import Grader, IsolatedGrader
 from evalfleet_workers.graders.reasoning import outside_reasoning
+from evalfleet_workers.plugins import installed
 
 __all__ = ["TYPES", "Grade", "Grader", "IsolatedGrader", "build", "grader_class", "outside_reasoning"]
 
@@ -30,34 +31,9 @@ TYPES = {
 
 def grader_class(type_name: str) -> type[Grader]:
     if type_name not in TYPES:
-        return _installed(type_name)
+        return installed(ENTRY_POINTS, type_name, kind="grader type", base=Grader, built_in=TYPES)  # type: ignore[type-abstract]
     module, name = TYPES[type_name]
     found: type[Grader] = getattr(import_module(f"{__name__}.{module}"), name)
-    return found
-
-
-def _installed(type_name: str) -> type[Grader]:
-    from importlib.metadata import entry_points
-
-    points = entry_points(group=ENTRY_POINTS)
-    offers = sorted({point.value for point in points.select(name=type_name)})
-    if not offers:
-        types = list(dict.fromkeys([*TYPES, *sorted(points.names)]))
-        raise UsageError(
-            f"Unknown grader type {type_name!r}.{suggest(type_name, types)} The types are {', '.join(types)}."
-        )
-    if len(offers) > 1:
-        raise UsageError(
-            f"The {type_name} grader is both {' and '.join(offers)}. Keep one of their packages."
-        )
-    try:
-        found = points[type_name].load()
-    except Exception as error:
-        raise UsageError(
-            f"The {type_name} grader, {offers[0]}, cannot be imported: {error!r:.300}."
-        ) from None
-    if not (isinstance(found, type) and issubclass(found, Grader)):
-        raise UsageError(f"The {type_name} grader, {offers[0]}, is not a subclass of {__name__}.Grader.")
     return found
 
 

@@ -3,7 +3,8 @@
 from functools import cache
 from pkgutil import resolve_name
 
-from evalfleet_ledger.errors import UsageError, suggest
+from evalfleet_ledger.errors import UsageError
+from evalfleet_workers.plugins import installed
 from evalfleet_workers.providers.adapter import Adapter, Call, Decoded, Encoded, Tool
 
 __all__ = ["Adapter", "Call", "Decoded", "Encoded", "Tool", "adapter_for"]
@@ -19,27 +20,13 @@ _BUILT_IN = {
 
 @cache
 def adapter_for(api: str) -> Adapter:
-    if api not in _BUILT_IN:
-        return _installed(api)
-    adapter: Adapter = resolve_name(f"{__name__}.{_BUILT_IN[api]}")()
-    return adapter
-
-
-def _installed(api: str) -> Adapter:
-    from importlib.metadata import entry_points
-
-    found = entry_points(group=ENTRY_POINT_GROUP)
-    if api not in found.names:
-        names = [*_BUILT_IN, *sorted(found.names - _BUILT_IN.keys())]
-        raise UsageError(f"Unknown api {api!r}.{suggest(api, names)} Use one of: {', '.join(names)}.")
-    sources = sorted({entry.value for entry in found.select(name=api)})
-    if len(sources) > 1:
-        raise UsageError(f"The api {api!r} is given by {' and '.join(sources)}. Uninstall all but one.")
+    if api in _BUILT_IN:
+        adapter: Adapter = resolve_name(f"{__name__}.{_BUILT_IN[api]}")()
+        return adapter
+    cls = installed(ENTRY_POINT_GROUP, api, kind="api", base=Adapter, built_in=_BUILT_IN)  # type: ignore[type-abstract]
     try:
-        adapter = found[api].load()()
+        adapter = cls()
     except Exception as error:
-        raise UsageError(f"Cannot load the api {api!r} from {sources[0]}: {error!r}") from error
-    if not isinstance(adapter, Adapter):
-        raise UsageError(f"{sources[0]} must be a subclass of {__name__}.Adapter to be the api {api!r}.")
+        raise UsageError(f"Cannot load the api {api!r} from {cls.__module__}: {error!r:.300}") from error
     adapter.name = api
     return adapter
