@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from evalfleet_ledger.errors import UsageError
+from evalfleet_ledger.plan import Treatment
 from evalfleet_ledger.slot_ids import REPETITIONS_MAX
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
@@ -15,7 +16,6 @@ Size = Annotated[int, Meta(ge=1, le=10**12)]
 Positive = Annotated[float, Meta(gt=0)]
 Usd = Annotated[float, Meta(ge=0)]
 Seconds = Annotated[float, Meta(ge=0, le=30 * 86400)]
-Policy = Literal["grade", "fail", "exclude"]
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION_PART = r"(\d{1,9}(?:\.\d+)?) *([smhdw]) *"
@@ -144,9 +144,9 @@ class GraderEntry(Struct, frozen=True, kw_only=True):
 
 
 class OutcomesEntry(Section, frozen=True, kw_only=True):
-    truncated: Annotated[Policy, _about("What to do with a reply cut off at the token cap.")] = "grade"
-    refused: Annotated[Policy, _about("What to do with a refusal or a filtered reply.")] = "grade"
-    limited: Annotated[Policy, _about("What to do when an agent reaches one of its limits.")] = "grade"
+    truncated: Annotated[Treatment, _about("What to do with a reply cut off at the token cap.")] = "grade"
+    refused: Annotated[Treatment, _about("What to do with a refusal or a filtered reply.")] = "grade"
+    limited: Annotated[Treatment, _about("What to do when an agent reaches one of its limits.")] = "grade"
     ungraded: Annotated[Literal["gap", "fail"], _about("What a grader's failure counts as.")] = "gap"
 
 
