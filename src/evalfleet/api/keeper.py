@@ -16,6 +16,7 @@ from pathlib import Path
 from evalfleet import api
 from evalfleet.local import open_servers
 from evalfleet.local.home import Home, has_ledger, home_path
+from evalfleet_ledger.errors import LedgerUnavailable
 
 _IDLE = b"."
 
@@ -93,13 +94,11 @@ def _hold(path: Path) -> None:
 
 def _wait_for_clients(url: str) -> None:
     """The workers of a killed program still have paid answers to store."""
-    import psycopg
+    from evalfleet_ledger import clients
+    from evalfleet_ledger.database import Ledger
 
-    others = (
-        "SELECT 1 FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
-    )
-    with suppress(psycopg.OperationalError), psycopg.connect(url, autocommit=True) as connection:
-        while connection.execute(others).fetchone():
+    with suppress(LedgerUnavailable), Ledger(url) as ledger:
+        while clients.any_other(ledger):
             time.sleep(0.2)
 
 
