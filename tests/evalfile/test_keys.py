@@ -78,12 +78,20 @@ def test_pasted_keys_are_refused_and_not_repeated(plan, keys):
 
 
 @pytest.mark.parametrize(
-    ("value", "message"), [(None, "is not set"), ("", "is empty"), (f"{SECRET}\r", "header"), ("é", "header")]
+    ("value", "message"),
+    [
+        (None, "is not set"),
+        ("", "is empty"),
+        (" \n", "is empty"),
+        (f"{SECRET}\r\nx", "header"),
+        ("é", "header"),
+    ],
 )
 def test_check_keys(make, monkeypatch, value, message):
     loaded = make(models=[{"model": "m", "base_url": URL, "fallbacks": [{"api_key_env": "EF_TEST_KEY"}]}])
-    monkeypatch.setenv("EF_TEST_KEY", SECRET)
-    loaded.check_keys()
+    for saved in (SECRET, f"{SECRET}\n", f" {SECRET}\r\n"):
+        monkeypatch.setenv("EF_TEST_KEY", saved)
+        loaded.check_keys()
     monkeypatch.delenv("EF_TEST_KEY")
     if value is not None:
         monkeypatch.setenv("EF_TEST_KEY", value)
@@ -134,6 +142,7 @@ def test_azures_query_stays(plan):
         ("gemini", {"base_url": f"{URL}/models/m:generateContent"}, "remove /models/m:generateContent"),
         ("gemini", {"model": "models/m"}, "model: remove models/"),
         ("gemini", {"params": {"temperature": 0}}, "Use generationConfig: {temperature"),
+        ("gemini", {"params": {"n": 2}}, "params.n: gemini has no such parameter"),
         ("gemini", {"params": {"generation_config": {}}}, "write it as generationConfig"),
         ("gemini", {"params": {"generationConfig": {"max_output_tokens": 9}}}, "write it as maxOutputTokens"),
         ("gemini", {"params": {"generationConfig": {"candidateCount": 2}}}, "Use repetitions"),

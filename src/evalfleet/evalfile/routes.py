@@ -140,7 +140,7 @@ def check_key(route: Route) -> None:
     if value is None or not value.strip():
         state = "not set" if value is None else "empty"
         raise UsageError(f"{route.model} needs an API key, but {name} is {state}. Run: export {name}=...")
-    if not re.fullmatch(r"[!-~]+", value):
+    if not re.fullmatch(r"[!-~]+", value.strip()):  # Workers strip it too.
         raise UsageError(
             f"{name} holds a space, a line break or a character outside ASCII, so it cannot go in a header. "
             "Set it to the key alone."

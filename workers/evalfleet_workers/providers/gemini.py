@@ -60,7 +60,7 @@ _SETTINGS = {
 }
 _FOREIGN = {
     name: f"{_CONFIG}: {{{own}: ...}}" for own, others in _SETTINGS.items() for name in (own, *others)
-}
+} | {"n": None}
 
 
 class Gemini(Adapter):
