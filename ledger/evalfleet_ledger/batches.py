@@ -1,7 +1,7 @@
 """Records as one binary parameter: an array of the composite type that has the same fields, in the same order.
 
 As JSON, reading a group took a fifth of Postgres's time. psycopg's own dumpers go value by value; this goes
-column by column, and writes each distinct value once.
+column by column, and writes a column of equal values once.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +13,8 @@ from typing import Any
 import psycopg
 from msgspec import Struct, inspect
 from msgspec.structs import astuple
-from psycopg.adapt import Dumper
+
+from evalfleet_ledger.database import Binary
 
 _size = Layout("!i").pack
 _NULL = _size(-1)
@@ -29,27 +30,15 @@ _NAMES = {
 _COMPOSITE = 1 << 30
 
 
-class Batch:
+def batch(records: Sequence[Struct]) -> Binary:
     """Pass it as `CAST(:name AS type[])`."""
-
-    def __init__(self, records: Sequence[Struct]) -> None:
-        rows: list[bytes] = []
-        if records:
-            writers = _writers(type(records[0]))
-            columns = zip(writers, zip(*map(astuple, records), strict=True), strict=True)
-            head = [_size(len(writers))] * len(records)
-            rows = list(map(b"".join, zip(head, *(write(column) for write, column in columns), strict=True)))
-        self.data = _array(_COMPOSITE, [_size(len(row)) + row for row in rows])
-
-
-class _BatchDumper(Dumper):
-    format = psycopg.pq.Format.BINARY
-
-    def dump(self, batch: Batch) -> bytes:
-        return batch.data
-
-
-psycopg.adapters.register_dumper(Batch, _BatchDumper)
+    rows: list[bytes] = []
+    if records:
+        writers = _writers(type(records[0]))
+        columns = zip(writers, zip(*map(astuple, records), strict=True), strict=True)
+        head = [_size(len(writers))] * len(records)
+        rows = list(map(b"".join, zip(head, *(write(column) for write, column in columns), strict=True)))
+    return Binary(_array(_COMPOSITE, [_size(len(row)) + row for row in rows]))
 
 
 def _array(oid: int, items: list[bytes]) -> bytes:

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, lru_cache, partial
 from itertools import count
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
 
 import psycopg
+from psycopg.adapt import Dumper
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
+from psycopg.pq import Format, TransactionStatus
 
 from evalfleet_ledger.errors import LedgerUnavailable, UsageError
 
@@ -33,6 +34,22 @@ _POOL_WAIT_S = 60
 _URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:/]*)(?::(?P<password>[^@]*))?@)?(?P<rest>.*)")
 # Literals and comments are matched so that they are passed over.
 _PARAMETER = re.compile(r"'[^']*'|--.*|(?<![:\w]):([A-Za-z_]\w*)")
+
+
+class Binary(NamedTuple):
+    """A parameter in Postgres's binary format, of the type that its statement casts it to."""
+
+    data: bytes
+
+
+class _BinaryDumper(Dumper):
+    format = Format.BINARY
+
+    def dump(self, value: Binary) -> bytes:
+        return value.data
+
+
+psycopg.adapters.register_dumper(Binary, _BinaryDumper)
 
 
 def _settings(url: str) -> dict[str, Any]:

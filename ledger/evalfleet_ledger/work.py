@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from itertools import starmap
 
-from evalfleet_ledger.batches import Batch
+from evalfleet_ledger.batches import batch
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.outcomes import Answer, Finish, Grade
 from evalfleet_ledger.plan import Case
@@ -25,7 +25,7 @@ def claim(ledger: Ledger, worker_id: str, wanted: Sequence[tuple[int, str]]) -> 
     rows = ledger.rows(
         "SELECT * FROM claim_slots(CAST(:worker AS uuid), CAST(:tickets AS ticket[]))",
         worker=worker_id,
-        tickets=Batch(list(starmap(Ticket, wanted))),
+        tickets=batch(list(starmap(Ticket, wanted))),
     )
     claims: list[Claim | None] = [None] * len(wanted)
     for place, tries, case_id, digest, parts, attempt_id, finish, output, reasoning, grades in rows:
@@ -47,7 +47,7 @@ def open_requests(ledger: Ledger, wanted: Sequence[tuple[Opening, str]]) -> list
     """For each (request, parts of its behaviour): whether it is now in the ledger and may be sent."""
     refused = ledger.value(
         "SELECT open_requests(CAST(:openings AS opening[]), CAST(:behaviours AS json))",
-        openings=Batch([opening for opening, _ in wanted]),
+        openings=batch([opening for opening, _ in wanted]),
         behaviours=json.dumps({opening.behaviour: parts for opening, parts in wanted}),
     )
     return [opening.id not in refused for opening, _ in wanted]
@@ -59,9 +59,9 @@ def commit(ledger: Ledger, commits: Sequence[Commit]) -> list[bool]:
         "SELECT commit_steps(CAST(:slots AS bigint[]), CAST(:closings AS closing[]),"
         " CAST(:steps AS step[]), CAST(:grades AS grade[]))",
         slots=_array([each.slot_id for each in commits]),
-        closings=Batch([closing for each in commits for closing in each.closings]),
-        steps=Batch([each.step for each in commits if each.step]),
-        grades=Batch([grade for each in commits for grade in each.grades]),
+        closings=batch([closing for each in commits for closing in each.closings]),
+        steps=batch([each.step for each in commits if each.step]),
+        grades=batch([grade for each in commits for grade in each.grades]),
     )
     return [each.step is None or each.step.claim_id not in late for each in commits]
 
