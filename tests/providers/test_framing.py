@@ -1,6 +1,7 @@
 """The ways in which servers frame a reply, from a server that writes the bytes it is given."""
 
 import asyncio
+import gc
 import gzip
 import re
 import zlib
@@ -10,6 +11,7 @@ import uvloop
 
 from evalfleet_ledger.outcomes import Answer, Reason
 from evalfleet_workers.providers import posting
+from evalfleet_workers.providers.link import Link
 from evalfleet_workers.providers.transport import Transport
 from tests.providers.calls import route_to, send
 
@@ -69,6 +71,8 @@ def serve(*replies, timeouts_s=(), then=None):
         sized().replace(b"\r\n", b"\n"),
         sized(head=b"X-Odd: caf\xe9\r\n"),
         chunked(gzip.compress(BODY), b"content-encoding: GZIP\r\n"),
+        chunked().replace(b"9\r\n", b"9  \r\n"),
+        sized(gzip.compress(BODY[:20]) + gzip.compress(BODY[20:]), b"Content-Encoding: gzip\r\n"),
         sized(zlib.compress(BODY), b"Content-Encoding: deflate\r\n"),
     ],
 )
@@ -119,3 +123,18 @@ def test_an_idle_connection_is_closed(monkeypatch):
     monkeypatch.setattr(posting, "IDLE_S", 0.05)
     [got], _ = serve([sized()], then=lambda handlers: asyncio.wait_for(handlers[0], 20))
     assert got.outcome == Answer("A")
+
+
+def test_closed_connections_are_freed_without_a_garbage_collection():
+    async def count_links(handlers):
+        await asyncio.wait(handlers)
+        left.append(sum(type(each) is Link for each in gc.get_objects()))
+
+    left = []
+    gc.collect()
+    gc.disable()
+    try:
+        serve(*[[sized(head=b"Connection: close\r\n")], [OK, CLOSE]] * 5, then=count_links)
+    finally:
+        gc.enable()
+    assert left == [0]

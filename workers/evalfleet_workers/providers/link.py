@@ -8,6 +8,7 @@ import httptools
 
 HEAD_MAX_BYTES = 1 << 20
 _COMPRESSED = ("gzip", "x-gzip", "deflate")
+_EITHER_WRAPPER = zlib.MAX_WBITS | 32
 
 
 class BadReply(Exception):
@@ -17,30 +18,45 @@ class BadReply(Exception):
 class Received:
     """As much of a reply as has come. It is kept if the connection breaks."""
 
-    __slots__ = ("bytes_max", "chunks", "headers", "size", "status")
+    __slots__ = ("bytes_max", "chunks", "headers", "room", "status")
 
     def __init__(self, bytes_max: int) -> None:
-        self.bytes_max = bytes_max
+        self.bytes_max = self.room = bytes_max
         self.status: int | None = None
         self.headers: dict[str, str] = {}  # By name, in lower case.
         self.chunks: list[bytes] = []
-        self.size = 0
+
+    def add(self, chunk: bytes) -> None:
+        self.room -= len(chunk) or 1  # Empty pieces, too, must come to an end.
+        if self.room < 0:
+            self.chunks.clear()
+            raise BadReply(f"is over {self.bytes_max >> 20} MiB.")
+        self.chunks.append(chunk)
+
+
+_NO_REPLY = Received(0)
 
 
 class Link(asyncio.Protocol):
     def __init__(self, transport: asyncio.Transport) -> None:
-        self.usable = True
         self._transport = transport
+        self._ended = False
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
-        self._parser.set_dangerous_leniencies(lenient_headers=True, lenient_optional_cr_before_lf=True)
-        self._reply = Received(0)
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
+        self._reply = _NO_REPLY
         self._done: asyncio.Future[None] | None = None
         self._inflater: Any = None
         self._framing_bytes = 0  # Since the last piece of a body.
         self._deadline = 0.0
         self._timer: asyncio.TimerHandle | None = None
         transport.set_protocol(self)
+
+    @property
+    def usable(self) -> bool:
+        return not (self._ended or self._transport.is_closing())
 
     def send(self, request: bytes, reply: Received, deadline: float) -> asyncio.Future[None]:
         """Done when the reply is whole. If it fails or is cancelled, call `abort`."""
@@ -54,7 +70,7 @@ class Link(asyncio.Protocol):
 
     def abort(self) -> None:
         """Closing would wait to write a body that nobody reads."""
-        self.usable = False
+        self._ended = True
         self._transport.abort()
 
     def _set_timer(self, deadline: float) -> None:
@@ -70,7 +86,7 @@ class Link(asyncio.Protocol):
             self._end(TimeoutError())
 
     def _end(self, error: Exception | None = None) -> None:
-        done, self._done = self._done, None
+        done, self._done, self._reply = self._done, None, _NO_REPLY
         if error:
             self.abort()
         if done is None or done.cancelled():
@@ -93,15 +109,17 @@ class Link(asyncio.Protocol):
             self._end(BadReply(f"has over {HEAD_MAX_BYTES >> 20} MiB of headers."))
 
     def eof_received(self) -> None:
-        self.usable = False
+        self._ended = True
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.usable = False
+        self._ended = True
         if self._timer:
             self._timer.cancel()
         reply = self._reply
         ends_here = reply.status and reply.headers.keys().isdisjoint(("content-length", "transfer-encoding"))
-        self._end(exc or (None if ends_here else ConnectionError("The server closed it.")))
+        # Not `exc` itself: a socket's own TimeoutError would pass for the deadline.
+        self._end(None if ends_here and not exc else ConnectionError(exc or "The server closed it."))
+        del self._parser  # It refers back, which would keep TLS buffers until the next garbage collection.
 
     # What the parser calls.
 
@@ -119,19 +137,18 @@ class Link(asyncio.Protocol):
             return
         reply.status = status
         if reply.headers.get("content-encoding", "").lower() in _COMPRESSED:
-            self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            self._inflater = zlib.decompressobj(_EITHER_WRAPPER)
 
     def on_body(self, body: bytes) -> None:
         reply, self._framing_bytes = self._reply, 0
-        size = len(body)
-        if self._inflater:
-            body = self._inflater.decompress(body, reply.bytes_max - reply.size + 1)
-            size = len(body) + size * self._inflater.eof  # zlib keeps whatever follows the stream's end.
-        reply.size += size
-        if reply.size > reply.bytes_max:
-            reply.chunks.clear()
-            raise BadReply(f"is over {reply.bytes_max >> 20} MiB.")
-        reply.chunks.append(body)
+        if not self._inflater:
+            reply.add(body)
+            return
+        while body:
+            if self._inflater.eof:  # A gateway may compress each flush by itself.
+                self._inflater = zlib.decompressobj(_EITHER_WRAPPER)
+            reply.add(self._inflater.decompress(body, reply.room + 1))
+            body = self._inflater.unused_data
 
     def on_message_complete(self) -> None:
         if self._reply.status:
