@@ -61,6 +61,7 @@ class Broker:
             raise BrokerUnavailable(f"Cannot use Redis at {self}: {error}") from None
 
     def async_client(self) -> redis.asyncio.Redis:
+        # The client must not resend: a second `take` would pop more messages than there are permits for.
         retry = redis.asyncio.retry.Retry(NoBackoff(), 0)
         client: redis.asyncio.Redis = redis.asyncio.Redis.from_url(
             self._client_url, retry=retry, max_connections=4096, **_OPTIONS
@@ -68,7 +69,6 @@ class Broker:
         return client
 
 
-# The client must not resend: a second `take` would pop more messages than there are permits for.
 _OPTIONS: dict[str, Any] = {
     "protocol": 2,
     "socket_timeout": TIMEOUT_S,

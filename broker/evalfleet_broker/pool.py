@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import wraps
+from importlib import import_module
 from typing import Any
 
 import redis
@@ -41,6 +42,14 @@ Fill = Callable[[int], Awaitable[str]]
 
 class SlotFailed(Exception):
     """The task left its slot a gap."""
+
+
+def preload() -> None:
+    """Import now what Celery would import only as it starts, when a run is already waiting."""
+    for part in ("app.amqp", "app.control", "app.task", "backends.base"):
+        import_module(f"celery.{part}")
+    for part in ("components", "consumer", "strategy"):
+        import_module(f"celery.worker.{part}")
 
 
 def _guard_reconnect() -> None:

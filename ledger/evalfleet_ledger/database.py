@@ -55,10 +55,13 @@ psycopg.adapters.register_dumper(Binary, _BinaryDumper)
 def _settings(url: str) -> dict[str, Any]:
     parts, settings = _URL.fullmatch(url), None
     if parts:
-        if "@" in parts["rest"].partition("?")[0]:
+        place, _, query = parts["rest"].partition("?")
+        # People write options=-csearch_path=x, whose second = libpq refuses.
+        query = re.sub(r"=([^&]*)", lambda value: "=" + value[1].replace("=", "%3D"), query)
+        if "@" in place:
             raise UsageError("EVALFLEET_DATABASE_URL has an @ in its password. Write that character as %40.")
         with suppress(psycopg.ProgrammingError, ValueError):  # Their messages may quote the password.
-            settings = conninfo_to_dict(f"postgresql://{parts['rest']}")
+            settings = conninfo_to_dict(f"postgresql://{place}?{query}")
     if not parts or settings is None or not re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
         raise UsageError(
             "EVALFLEET_DATABASE_URL is not a PostgreSQL URL. Write it as postgresql://user:password@host/name."

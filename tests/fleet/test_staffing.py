@@ -19,7 +19,7 @@ from tests.support.ledger import PLAN, ROUTE
     ],
 )
 def test_only_a_large_run_with_many_permits_gets_more_workers(monkeypatch, routes, slots, workers):
-    monkeypatch.setattr(staffing, "WORKERS_MAX", 4)
+    monkeypatch.setattr(staffing, "UNASKED_WORKERS_MAX", 4)
     plans = [replace(PLAN, route=replace(ROUTE, model=model, concurrency=limit)) for model, limit in routes]
     runs = [SimpleNamespace(plan=plan, slots=slots, results=0, failed=0) for plan in plans]
     assert staffing.useful_workers(runs) == workers

@@ -61,3 +61,8 @@ def test_malformed_url_is_refused_without_quoting_it(rest):
     with pytest.raises(UsageError, match="EVALFLEET_DATABASE_URL") as refusal:
         Ledger(f"postgresql://{rest}")
     assert "hush" not in str(refusal.value)
+
+
+def test_an_option_may_hold_an_equals_sign(servers):
+    with Ledger(f"{servers.database_url}&options=-csearch_path=mine") as ledger:
+        assert ledger.value("SHOW search_path") == "mine"

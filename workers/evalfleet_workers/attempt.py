@@ -136,7 +136,7 @@ class Attempt:
         )
 
     async def _fail(self, failure: Failure) -> None:
-        if self._line.bills_refused >= BILLS_REFUSED_MAX:
+        if self._job.bills_refused >= BILLS_REFUSED_MAX:
             self._witness.halt("crash: the ledger refuses every request's bill. `evalfleet gaps` shows why.")
         then = retry.after(failure.reason, self._tries, self._job.plan.retry, _rng)
         step = self._step(then.state, failure)

@@ -67,9 +67,8 @@ class Grouper(Generic[Item, Result]):
         self._line.append((item, future))
         if not self._draining:
             self._draining = True
-            self._loop.call_soon(
-                self._thread.submit, self._drain
-            )  # After the tasks that are ready have joined.
+            # Once the other tasks that are ready have joined.
+            self._loop.call_soon(self._thread.submit, self._drain)
         return future
 
     def _drain(self) -> None:

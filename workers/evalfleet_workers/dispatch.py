@@ -36,7 +36,6 @@ class Line:
         self._in_flight: set[asyncio.Task[object]] = set()
         self.books = Books(ledger, worker_id, self._in_flight)
         self.broken = False  # A slot was left running. The worker must leave, so that its lease ends.
-        self.bills_refused = 0  # By the ledger, in a row.
         self._transport = transport
         self.abandoned: asyncio.Future[object] = asyncio.get_running_loop().create_future()
 
@@ -133,15 +132,14 @@ class Dispatcher:
     async def commit(self, step: Step | None = None, grades: list[GradeRow] | None = None) -> bool:
         """Store the bills so far with this step. False if a newer claim has taken the slot."""
         closings, permits, self._closings, self._permits = self._closings, self._permits, [], []
-        line = self._line
         try:
-            held = await line.books.commit(Commit(self.claim.slot_id, closings, step, grades or []))
+            held = await self._line.books.commit(Commit(self.claim.slot_id, closings, step, grades or []))
         except Exception:
-            line.bills_refused += bool(closings)
+            self.job.bills_refused += bool(closings)
             raise
         else:
             if closings:
-                line.bills_refused = 0
+                self.job.bills_refused = 0
             return held
         finally:
             for permit in permits:

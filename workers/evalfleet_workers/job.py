@@ -70,6 +70,7 @@ class Job:
         self.program = Program(root, plan.agent, allow_changed=bool(self.drift)) if plan.agent else None
         self.snapshot = run.snapshot
         self.entry_limit = run.entry_limit
+        self.bills_refused = 0  # By the ledger, in a row.
         self.halted = False  # No attempt starts.
         self.barred = False  # Nor does an agent take its next step.
         self._waiting: dict[asyncio.Future[Permit | None], bool] = {}

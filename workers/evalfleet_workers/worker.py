@@ -45,7 +45,7 @@ class Worker:
         self._draining = asyncio.Event()
         self._abandoning = asyncio.Event()
         self._beat: tuple[object, float] = (None, 0)
-        # Its own, so that the lease never waits behind other work, and its writes stay in order.
+        # Its own, so that the lease never waits for a thread, and its writes stay in order.
         self._lease_thread = ThreadPoolExecutor(1, thread_name_prefix="lease")
 
     def drain(self) -> None:

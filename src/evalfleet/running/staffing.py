@@ -11,7 +11,7 @@ from evalfleet_ledger.work import GROUP_MAX
 
 EVERY_S = 0.3
 CRASHES_MAX = 5
-WORKERS_MAX = min(os.cpu_count() or 1, 4)  # Unless more are asked for.
+UNASKED_WORKERS_MAX = min(os.cpu_count() or 1, 4)
 SLOTS_PER_WORKER = 8000  # Fewer would not pay for a worker's start.
 
 
@@ -19,7 +19,7 @@ def useful_workers(runs: list[Run]) -> int:
     """Sharing out a few permits would only make every group of writes smaller."""
     permits = sum({run.plan.route.key: run.plan.route.concurrency for run in runs}.values())
     left = sum(run.slots - run.results - run.failed for run in runs)
-    return max(1, min(WORKERS_MAX, permits // GROUP_MAX, left // SLOTS_PER_WORKER))
+    return max(1, min(UNASKED_WORKERS_MAX, permits // GROUP_MAX, left // SLOTS_PER_WORKER))
 
 
 class Staffing:
@@ -45,9 +45,8 @@ class Staffing:
                 lifecycle.pause(
                     fleet.ledger, run.id, "crash: its workers keep crashing; see their errors above."
                 )
-            elif waited_s > 3 and (
-                why := _first_note([run], own)
-            ):  # A fleet's workers had time to take it up.
+            # By then a fleet's workers have had time to take it up.
+            elif waited_s > 3 and (why := _first_note([run], own)):
                 lifecycle.pause(fleet.ledger, run.id, f"unable: this command's worker {why}")
         if local.crashes < CRASHES_MAX:
             # A fleet's workers take a moment to notice a new run.

@@ -9,13 +9,13 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from importlib import import_module
 from typing import NoReturn
 
 import msgspec
 import uvloop
 
 from evalfleet import logs
+from evalfleet_broker import pool
 from evalfleet_broker.connection import Broker
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import UsageError
@@ -24,11 +24,6 @@ from evalfleet_workers import graders
 from evalfleet_workers.prices import has_price
 from evalfleet_workers.providers import adapter_for
 from evalfleet_workers.worker import Worker
-
-# Celery would import these only as it starts, when a run is already waiting.
-_CELERY_PARTS = (
-    "app.amqp", "app.control", "app.task", "backends.base", "worker.components", "worker.consumer", "worker.strategy",
-)  # fmt: skip
 
 
 def serve(worker: Worker, *, parent: int | None = None) -> None:
@@ -52,7 +47,7 @@ def serve(worker: Worker, *, parent: int | None = None) -> None:
 
     # Tasks make few cycles, and the default thresholds spend a tenth of the time looking for them.
     gc.freeze()
-    gc.set_threshold(100_000, 20, 20)
+    gc.set_threshold(50_000, 20, 20)
     gc.enable()
     uvloop.run(main())
 
@@ -75,8 +70,7 @@ def _import_for(plans: list[Plan]) -> None:
 
 
 def _serve_parent() -> None:
-    for part in _CELERY_PARTS:
-        import_module(f"celery.{part}")
+    pool.preload()
     for line in io.FileIO(0, closefd=False):  # Unbuffered: signals follow on the same pipe.
         if not line.endswith(b"\n"):
             return
