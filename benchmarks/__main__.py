@@ -14,12 +14,13 @@ from pathlib import Path
 import psutil
 
 from benchmarks import features, limits, million, peers, slow_calls
-from benchmarks.harness import ROOT
+from benchmarks.harness import ROOT, scaled
 
 
 def viewer(options):
     """The viewer's pages."""
-    subprocess.run([sys.executable, "-m", "benchmarks.viewer"], cwd=ROOT, check=True)
+    results = str(scaled(1_000_000, options.scale, least=1000))
+    subprocess.run([sys.executable, "-m", "benchmarks.viewer", "--results", results], cwd=ROOT, check=True)
 
 
 SECTIONS = {

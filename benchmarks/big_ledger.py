@@ -123,11 +123,16 @@ def fill(ledger, results=1_000_000, labels="ab", repetitions=1):
     return run_ids
 
 
-def fill_folder(folder, results, labels="ab", repetitions=1):
+def use_folder(folder):
+    """Point this process and its children at the folder's own servers."""
     for name in ("EVALFLEET_DATABASE_URL", "EVALFLEET_BROKER_URL"):
         os.environ.pop(name, None)  # Never a real ledger.
-    Path(folder).mkdir(parents=True, exist_ok=True)
     os.environ["EVALFLEET_HOME"] = str(Path(folder, ".evalfleet").resolve())
+
+
+def fill_folder(folder, results, labels="ab", repetitions=1):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    use_folder(folder)
     with open_servers(broker=False) as servers, ledger_on(servers) as ledger:
         if ledger.value("SELECT count(*) FROM runs"):
             raise SystemExit(f"{folder} has runs already. Name a new folder.")

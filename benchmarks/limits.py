@@ -4,10 +4,10 @@ import json
 import time
 
 from benchmarks.harness import check_report, expect, provider, scaled
+from benchmarks.provider_limits import busiest, concurrency_limited, rate_limited, tokens
 from benchmarks.tables import table
 from benchmarks.watching import fleet, metered
 from evalfleet.simulator import Reply, Simulator
-from tests.fleet.support import busiest, concurrency_limited, rate_limited, tokens
 
 WORKERS = 3
 

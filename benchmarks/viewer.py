@@ -7,7 +7,6 @@ Postgres's own cache is not emptied. `--folder` keeps the ledger, and uses one t
 
 import argparse
 import html
-import os
 import re
 import statistics
 import subprocess
@@ -18,12 +17,13 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.big_ledger import fill_folder
+from benchmarks.big_ledger import fill_folder, use_folder
+from benchmarks.tables import table, targets
 from evalfleet.connect import ledger_on
 from evalfleet.local import open_servers
 from evalfleet_ledger.slot_ids import PER_CASE
 
-PAGE_MAX_S, SEARCH_MAX_S = 0.5, 2
+MAX_S = {"page": 0.5, "search": 2}
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -45,6 +45,10 @@ def pages(cases):
         "search, no hit, not ASCII": "/runs/1/cases?q=%C3%A9t%C3%A9",
         "search in wrong, no hit": "/runs/1/cases?show=wrong&q=pineapple",
     }
+
+
+def kind_of(name):
+    return "search" if name.startswith("search") else "page"
 
 
 @contextmanager
@@ -79,19 +83,13 @@ def measure(base, path):
 
 
 def main(folder, results, only):
-    home = Path(folder, ".evalfleet").resolve()
-    if not home.exists():
+    if not Path(folder, ".evalfleet").exists():
         fill_folder(folder, results)
-    for name in ("EVALFLEET_DATABASE_URL", "EVALFLEET_BROKER_URL"):
-        os.environ.pop(name, None)
-    os.environ["EVALFLEET_HOME"] = str(home)
-    over = []
+    use_folder(folder)
+    measured = {}
     with open_servers() as servers, ledger_on(servers) as ledger:
         cases = ledger.value("SELECT slots FROM runs WHERE id = 1")
-        print(
-            f"{ledger.value('SELECT sum(results) FROM tallies WHERE run_id = 1'):,} results in each of two runs\n"
-        )
-        print("| Page | Cold, s | Whole, s | Warm, s | Slowest answer, s |\n|---|--:|--:|--:|--:|")
+        results = ledger.value("SELECT sum(results) FROM tallies WHERE run_id = 1")
         for name, path in pages(cases).items():
             if not re.search(only, name):
                 continue
@@ -102,11 +100,20 @@ def main(folder, results, only):
                 time.sleep(0.1)
             ledger.rows("DELETE FROM readings")
             with viewer() as base:
-                times = measure(base, path)
-            print(f"| {name} | {' | '.join(f'{each:.2f}' for each in times)} |", flush=True)
-            if times[-1] > (SEARCH_MAX_S if name.startswith("search") else PAGE_MAX_S):
-                over.append(name)
-    sys.exit(f"Too slow: {'; '.join(over)}." if over else 0)
+                measured[name] = measure(base, path)
+    table(
+        f"{results:,} results in each of two runs:",
+        ["Page", "Cold, s", "Whole, s", "Warm, s", "Slowest answer, s"],
+        [[name, *(f"{each:.2f}" for each in times)] for name, times in measured.items()],
+    )
+    verdicts = []
+    for kind, most_s in MAX_S.items():
+        if of_kind := [(times[-1], name) for name, times in measured.items() if kind_of(name) == kind]:
+            slowest, name = max(of_kind)
+            verdicts.append(
+                (f"Every {kind} answers in {most_s} s", f"{slowest:.2f} s ({name})", slowest <= most_s)
+            )
+    targets(*verdicts)
 
 
 if __name__ == "__main__":

@@ -4,20 +4,9 @@ import signal
 import threading
 from itertools import pairwise
 
+from benchmarks.provider_limits import busiest, concurrency_limited, rate_limited, tokens
 from evalfleet.simulator import Reply
-from tests.fleet.support import (
-    after,
-    attach,
-    busiest,
-    concurrency_limited,
-    log_of,
-    models,
-    peak,
-    rate_limited,
-    reports,
-    start_workers,
-    tokens,
-)
+from tests.fleet.support import after, attach, log_of, models, peak, reports, start_workers
 from tests.support.project import number_in, question, solve
 from tests.support.waiting import wait_until
 
