@@ -11,6 +11,7 @@ from evalfleet_ledger.text import pack_json, unpack_json
 
 _MONTH, _DAY = r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _DATE = re.compile(rf"[-@_](?:20\d\d-?{_MONTH}-?{_DAY}|(?P<short>{_MONTH}{_DAY}))")
+_LAST_DATE = re.compile(rf"{_DATE.pattern}$")
 _DATED = re.compile(rf"{_DATE.pattern}(?:-v\d+:\d+)?$")  # Bedrock adds a version.
 
 
@@ -73,6 +74,11 @@ def is_dated(model: str) -> bool:
 def _may_be_size(digits: str) -> bool:
     """Widths and context lengths are multiples of 8, written with no leading zero."""
     return not digits.startswith("0") and int(digits) % 8 == 0
+
+
+def undated(model: str) -> str:
+    """The name less the date that `names_model` allows at its end."""
+    return _LAST_DATE.sub("", model)
 
 
 def names_model(served: str, model: str) -> bool:

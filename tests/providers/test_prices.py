@@ -5,6 +5,7 @@ import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
+from evalfleet_ledger.identity import names_model
 from evalfleet_ledger.outcomes import Usage
 from evalfleet_ledger.plan import Price
 from evalfleet_workers.prices import cost_usd, has_price
@@ -56,6 +57,14 @@ def test_the_served_model_decides():
     assert cost_usd(route, USAGE, "gpt-4o-2024-05-13") == listed("gpt-4o-2024-05-13")
     assert cost_usd(route, USAGE, "gpt-4o-mini") is None
     assert cost_usd(route_to(URL, model="gpt-4o", serves=("mine",)), USAGE, "mine") == listed("gpt-4o")
+
+
+@pytest.mark.parametrize("suffix", ["_20250101", "@20250101", "-2025-01-01", "-0613", "-20251301", "-1999"])
+def test_a_served_name_has_the_models_price_exactly_when_it_is_attributed_to_the_model(suffix):
+    served = f"gpt-4o{suffix}"
+    is_date = suffix not in ("-20251301", "-1999")
+    assert names_model(served, "gpt-4o") == is_date
+    assert cost_usd(route_to(URL, model="gpt-4o"), USAGE, served) == (listed("gpt-4o") if is_date else None)
 
 
 def test_service_tiers():

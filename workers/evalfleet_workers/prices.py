@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from evalfleet_ledger.identity import undated
 from evalfleet_ledger.outcomes import Usage
 from evalfleet_ledger.plan import Price, Route
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
-_DATE = re.compile(r"[-@](20\d\d-\d\d-\d\d|20\d{6}|[01]\d[0-3]\d)$")
 _TIER_PARAMS = {"service_tier": "service_tier", "serviceTier": "service_tier", "speed": "speed"}
 _STANDARD_TIERS = (None, "auto", "default", "standard", "standard_only")
 
@@ -76,7 +76,7 @@ def _cost(price: Price, usage: Usage, reasoning: float | None = None) -> float:
 
 @lru_cache(maxsize=1024)
 def _undated(model: str) -> str:
-    return _DATE.sub("", model.lower())
+    return undated(model.lower())
 
 
 def _listed(route: Route, model: str) -> tuple[_Band, ...]:
