@@ -64,7 +64,7 @@ class Home:
         self._needed: list[Daemon] = [self.postgres, self.redis] if broker else [self.postgres]
 
     @contextmanager
-    def use(self, meanwhile: Callable[[], object] = bool) -> Iterator[None]:
+    def use(self, meanwhile: Callable[[], object] = lambda: None) -> Iterator[None]:
         """Start or join the servers. The last to leave stops them, unless they are kept.
 
         If they have to be started, `meanwhile` is called in that time. It must not use them.
@@ -111,7 +111,7 @@ class Home:
             with suppress(FileExistsError):
                 self._short_name.symlink_to(self._folder)
 
-    def _start(self, control: int, meanwhile: Callable[[], object] = bool) -> None:
+    def _start(self, control: int, meanwhile: Callable[[], object] = lambda: None) -> None:
         self._link_short_name()
         launched = [server.start(control) for server in self._needed]
         if any(launched):

@@ -44,7 +44,7 @@ class Servers:
 
 @contextmanager
 def open_servers(
-    *, broker: bool = True, create: bool = True, meanwhile: Callable[[], object] = bool
+    *, broker: bool = True, create: bool = True, meanwhile: Callable[[], object] = lambda: None
 ) -> Iterator[Servers]:
     """The configured servers, else the local ones, which run for as long as anyone has them open.
 
