@@ -5,7 +5,7 @@ from typing import NamedTuple
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.reading.records import case_of
 from evalfleet_ledger.reading.snapshot import Snapshot
-from evalfleet_ledger.slot_ids import PER_RUN
+from evalfleet_ledger.slot_ids import PER_RUN, run_range
 from evalfleet_ledger.text import pack, unpack
 
 
@@ -64,3 +64,11 @@ def gaps(view: Snapshot) -> tuple[int, str | None]:
         "SELECT count(*), min(detail) FROM artifacts WHERE slot_id BETWEEN :first AND :last"
     )
     return count, detail and unpack(detail)
+
+
+def first_owed(ledger: Ledger, run_id: int) -> int | None:
+    """It moves as traces are written, which changes a summary and nothing in the run's own row."""
+    slot_id: int | None = ledger.value(
+        "SELECT min(slot_id) FROM artifacts WHERE slot_id BETWEEN :first AND :last", **run_range(run_id)
+    )
+    return slot_id

@@ -14,7 +14,7 @@ from evalfleet_ledger.lifecycle import EVERY_SLOT
 from evalfleet_ledger.outcomes import Reason
 from evalfleet_ledger.plan import Plan
 from evalfleet_ledger.runs import Run
-from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, run_range
+from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, case_no_sql, run_range
 
 Window = tuple[datetime, datetime] | tuple[None, None]
 
@@ -73,23 +73,20 @@ def kinds(tx: Transaction, run: Run, window: Window) -> dict[Kind, Amount]:
 
 def begin(tx: Transaction) -> None:
     tx.rows("""
-            DROP TABLE IF EXISTS pg_temp.offers;
-            CREATE TEMPORARY TABLE offers (
-                slot bigint NOT NULL, basis text, reason text, detail text, attempt_id uuid, attempt_slot_id bigint,
-                finish text, evidence text, began_at timestamptz, scores float8[], no_answer bool[]
-            ) ON COMMIT DROP""")
+        DROP TABLE IF EXISTS pg_temp.offers;
+        CREATE TEMPORARY TABLE offers (
+            slot bigint NOT NULL, basis text, reason text, detail text, attempt_id uuid, attempt_slot_id bigint,
+            finish text, evidence text, began_at timestamptz, scores float8[], no_answer bool[]
+        ) ON COMMIT DROP""")
 
 
 def _joined(tx: Transaction, statement: str, params: dict[str, Any]) -> list[Any]:
-    # New rows have no statistics yet, and a nested loop over two whole runs would never end.
-    tx.rows("SET LOCAL enable_nestloop = off")
-    rows = tx.rows(statement, **params)
-    tx.rows("RESET enable_nestloop")
-    return rows
+    with tx.without_nested_loops():
+        return tx.rows(statement, **params)
 
 
 _NEW_SLOT = f"p.new_no::bigint * {PER_CASE} + o.slot_id % {PER_CASE}"
-_TO_TODAYS_CASES = f"JOIN ({_PAIRS}) p ON p.old_no = o.slot_id % {PER_RUN} / {PER_CASE}"
+_TO_TODAYS_CASES = f"JOIN ({_PAIRS}) p ON p.old_no = {case_no_sql('o.slot_id')}"
 _STILL_WANTED = (
     f"o.slot_id % {PER_CASE} <= :reps AND NOT EXISTS (SELECT FROM offers WHERE slot = {_NEW_SLOT})"
 )
@@ -178,26 +175,12 @@ def count_unjudged(tx: Transaction, grader_digest: str, cases: CaseSet, resumed:
 def has_grades(tx: Transaction, run: Run, grader_digest: str) -> bool:
     found = tx.value(
         """
-            SELECT EXISTS (SELECT FROM slots s JOIN grades g USING (attempt_id)
-                WHERE s.id BETWEEN :first AND :last AND g.grader_digest = :grader AND g.score IS NOT NULL)""",
+        SELECT EXISTS (SELECT FROM slots s JOIN grades g USING (attempt_id)
+            WHERE s.id BETWEEN :first AND :last AND g.grader_digest = :grader AND g.score IS NOT NULL)""",
         **run_range(run.id),
         grader=grader_digest,
     )
     return bool(found)
-
-
-def children_usd(tx: Transaction, run: Run) -> float | None:
-    """What an agent's children cost for one slot, over a sample. None if a price is unknown."""
-    unpriced, mean = tx.rows(
-        """
-            SELECT bool_or(role = 'child' AND cost_usd IS NULL),
-                   coalesce(sum(cost_usd) FILTER (WHERE role = 'child') / count(DISTINCT slot_id), 0)
-            FROM (SELECT slot_id, role, cost_usd FROM requests
-                  WHERE slot_id BETWEEN :first AND :last AND role <> 'judge' AND input_tokens IS NOT NULL
-                  ORDER BY slot_id LIMIT 2000) AS sample""",
-        **run_range(run.id),
-    )[0]
-    return None if unpriced else float(mean)
 
 
 def shared_inputs(tx: Transaction, source: Run, cases: CaseSet) -> tuple[int, int]:

@@ -32,7 +32,7 @@ def by_id(tx: Transaction, set_id: int) -> CaseSet:
     return CaseSet(*tx.rows(f"{_SELECT} WHERE id = :id", id=set_id)[0])
 
 
-def first(tx: Transaction, set_id: int) -> Case:
+def _first(tx: Transaction, set_id: int) -> Case:
     case_id, *parts = tx.rows(
         "SELECT case_id, messages, targets, fields FROM cases WHERE case_set_id = :id AND case_no = 1",
         id=set_id,
@@ -42,11 +42,11 @@ def first(tx: Transaction, set_id: int) -> Case:
 
 def instructions(tx: Transaction, set_id: int) -> list[str]:
     """The first case's system messages."""
-    return [message["content"] for message in first(tx, set_id).messages if message["role"] == "system"]
+    return [message["content"] for message in _first(tx, set_id).messages if message["role"] == "system"]
 
 
-def prompt_chars(tx: Transaction, set_id: int) -> int:
-    return int(tx.value("SELECT prompt_chars FROM case_sets WHERE id = :id", id=set_id))
+def prompt_bytes(tx: Transaction, set_id: int) -> int:
+    return int(tx.value("SELECT prompt_bytes FROM case_sets WHERE id = :id", id=set_id))
 
 
 def store(
@@ -64,7 +64,7 @@ def store(
     """
     tx.rows("SAVEPOINT loading")
     set_id = tx.value("SELECT nextval(pg_get_serial_sequence('case_sets', 'id'))")
-    found, chars = _copy(tx, set_id, cases, label, fields_but)
+    found, total_bytes = _copy(tx, set_id, cases, label, fields_but)
     # Two commands may load the same cases at once, under different eval names.
     tx.rows("SELECT pg_advisory_xact_lock(2, hashtext(:digest))", digest=found.digest)
     if old := tx.rows(f"{_SELECT} WHERE digest = :digest", digest=found.digest):
@@ -73,10 +73,10 @@ def store(
     else:
         _number_repeats(tx, set_id, label, has_ids)
         tx.rows(
-            "INSERT INTO case_sets (id, digest, inputs_digest, size, prompt_chars)"
-            " VALUES (:id, :digest, :inputs_digest, :size, :prompt_chars)",
+            "INSERT INTO case_sets (id, digest, inputs_digest, size, prompt_bytes)"
+            " VALUES (:id, :digest, :inputs_digest, :size, :prompt_bytes)",
             **found._asdict(),
-            prompt_chars=chars,
+            prompt_bytes=total_bytes,
         )
     tx.rows("RELEASE loading")
     tx.rows(
@@ -99,7 +99,7 @@ def _copy(
     fields_but: Collection[str] | None,
 ) -> tuple[CaseSet, int]:
     # Sums of hashes do not depend on the rows' order, and need no memory.
-    size = cases_sum = inputs_sum = chars = 0
+    size = cases_sum = inputs_sum = total_bytes = 0
     columns = (
         "case_set_id, case_no, line, occurrence, case_id, digest, input_digest, messages, targets, fields"
     )
@@ -119,12 +119,12 @@ def _copy(
             digest = _hash(input_digest + targets + fields)
             cases_sum += int.from_bytes(_hash(digest + case_id))
             inputs_sum += int.from_bytes(input_digest)
-            chars += size_of(case.messages)
+            total_bytes += size_of(case.messages)
             copy.write_row((set_id, size, line, 1, case_id, digest, input_digest, messages, targets, fields))
     if not size:
         raise UsageError(f"{label} has no rows. Add at least one case.")
     of_cases, of_inputs = (_hash(b"%d:%d" % (size, total)).hex() for total in (cases_sum, inputs_sum))
-    return CaseSet(set_id, of_cases, of_inputs, size), chars
+    return CaseSet(set_id, of_cases, of_inputs, size), total_bytes
 
 
 def _repeats(column: str) -> str:
@@ -153,11 +153,9 @@ def _number_repeats(tx: Transaction, set_id: int, label: str, has_ids: bool) -> 
             "Give each row its own id, or remove `id` from `dataset`."
         )
     for column in repeated:
-        # The planner has no statistics for these rows yet, and might otherwise loop over them for each repeat.
-        tx.rows("SET LOCAL enable_nestloop = off")
-        tx.rows(
-            f"""UPDATE cases c SET {changes[column]} FROM ({_repeats(column)}) r
-            WHERE c.case_set_id = :id AND c.case_no = r.case_no""",
-            id=set_id,
-        )
-        tx.rows("RESET enable_nestloop")
+        with tx.without_nested_loops():
+            tx.rows(
+                f"""UPDATE cases c SET {changes[column]} FROM ({_repeats(column)}) r
+                WHERE c.case_set_id = :id AND c.case_no = r.case_no""",
+                id=set_id,
+            )

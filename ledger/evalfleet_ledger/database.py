@@ -131,6 +131,13 @@ class Transaction(Statements):
         with self._connection.cursor() as cursor, cursor.copy(sql.encode()) as copy:
             yield copy
 
+    @contextmanager
+    def without_nested_loops(self) -> Iterator[None]:
+        """For joining new rows. They have no statistics yet, and a loop over a whole run for each would never end."""
+        self.rows("SET LOCAL enable_nestloop = off")
+        yield
+        self.rows("RESET enable_nestloop")  # After an error, the rollback does this.
+
     def rollback(self) -> None:
         """Undo everything. Run nothing after it."""
         self._connection.rollback()

@@ -3,7 +3,7 @@
 from evalfleet_ledger import lifecycle
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import UsageError
-from evalfleet_ledger.runs import Run
+from evalfleet_ledger.runs import TENDED, Run
 from evalfleet_ledger.slot_ids import PER_RUN, run_range
 
 _OURS = "BETWEEN :first AND :last"
@@ -32,9 +32,8 @@ _STATEMENTS = (
        DELETE FROM cases WHERE case_set_id = (TABLE gone)""",
 )
 
-_BUSY = """
-    SELECT status = 'active' AND tended_at > now() - interval '10 seconds'
-            AND any_slot(id, '{untried, queued, waiting}')
+_BUSY = f"""
+    SELECT status = 'active' AND {TENDED} AND any_slot(id, '{{untried, queued, waiting}}')
         OR EXISTS (SELECT FROM slots_in(r.id, 'running') s JOIN workers w ON w.id = s.worker_id
                    WHERE w.seen_at > now() - interval '10 seconds')
     FROM runs r WHERE id = :run FOR UPDATE"""

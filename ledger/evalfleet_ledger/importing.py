@@ -22,26 +22,26 @@ class Matched(NamedTuple):
 def stage(tx: Transaction, outputs: Iterable[Output], cases: CaseSet, reps: int, label: str) -> Matched:
     """Check the outputs against the cases, and hold them for `accept`."""
     tx.rows("""
-            DROP TABLE IF EXISTS pg_temp.given, pg_temp.imports;
-            CREATE TEMPORARY TABLE given (
-                n serial, id uuid, line int, case_id text, rep int, output text, finish text) ON COMMIT DROP""")
+        DROP TABLE IF EXISTS pg_temp.given, pg_temp.imports;
+        CREATE TEMPORARY TABLE given (
+            n serial, id uuid, line int, case_id text, rep int, output text, finish text) ON COMMIT DROP""")
     columns = "id, line, case_id, rep, output, finish"
     with tx.copy(f"COPY given ({columns}) FROM STDIN") as copy:
         for line, case_id, rep, output, finish in outputs:
             copy.write_row((new_id(), line, pack(case_id), rep, output and pack(output), str(finish)))
-    tx.rows("SET LOCAL enable_nestloop = off")  # Neither side has statistics yet.
-    tx.rows(
-        """
+    with tx.without_nested_loops():
+        tx.rows(
+            """
             CREATE TEMPORARY TABLE imports ON COMMIT DROP AS
             SELECT g.id, g.line, g.case_id, g.output, g.finish, k.case_no,
                    coalesce(g.rep, row_number() OVER (PARTITION BY k.case_no ORDER BY g.n)) AS rep
             FROM given g JOIN cases k ON k.case_set_id = :cases AND k.case_id = g.case_id""",
-        cases=cases.id,
-    )
+            cases=cases.id,
+        )
     clashes = tx.rows(
         """
-            SELECT min(case_id) AS case_id, rep, min(line) AS first, max(line) AS last FROM imports
-            GROUP BY case_no, rep HAVING count(*) > 1 OR rep > :reps ORDER BY last LIMIT 1""",
+        SELECT min(case_id) AS case_id, rep, min(line) AS first, max(line) AS last FROM imports
+        GROUP BY case_no, rep HAVING count(*) > 1 OR rep > :reps ORDER BY last LIMIT 1""",
         reps=reps,
     )
     clash = clashes[0] if clashes else None
@@ -67,8 +67,9 @@ def stage(tx: Transaction, outputs: Iterable[Output], cases: CaseSet, reps: int,
 
 def accept(tx: Transaction, run_id: int, cases: int, repetitions: int) -> None:
     """Make this new run's slots: to be graded where there is an output, and dead letters elsewhere."""
-    tx.rows(
-        f"""
+    with tx.without_nested_loops():
+        tx.rows(
+            f"""
             WITH found AS (
                 SELECT *, case_no::bigint * {PER_CASE} + rep AS slot FROM imports WHERE output IS NOT NULL
             ), made AS (
@@ -80,8 +81,7 @@ def accept(tx: Transaction, run_id: int, cases: int, repetitions: int) -> None:
                    (id IS NOT NULL)::int, id IS NOT NULL, CASE WHEN id IS NULL THEN '{Reason.NO_OUTPUT}' END,
                    CASE WHEN id IS NULL THEN 'The imported file has no output for it.' END
             FROM ({EVERY_SLOT}) AS planned LEFT JOIN found USING (slot) ORDER BY slot""",
-        **run_range(run_id),
-        cases=cases,
-        reps=repetitions,
-    )
-    tx.rows("RESET enable_nestloop")
+            **run_range(run_id),
+            cases=cases,
+            reps=repetitions,
+        )

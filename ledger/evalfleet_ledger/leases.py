@@ -1,6 +1,7 @@
 """Workers' heartbeats. A worker's row is the lease on all the slots that it is running."""
 
 import socket
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.text import pack, pack_json, unpack, unpack_json
 
 DEAD_S = 3  # Of a worker that is silent, and whose connection to Redis has closed.
+_SHOWN_S = 30
 
 
 class Heartbeat(Struct, frozen=True, kw_only=True):
@@ -18,8 +20,15 @@ class Heartbeat(Struct, frozen=True, kw_only=True):
     in_flight: int
     draining: bool
     run_ids: list[int]
-    notes: dict[str, str]
-    silent_s: float = 0  # When read: how long ago it was written.
+    notes: dict[str, str]  # By run id.
+
+
+class Lease(Heartbeat, frozen=True, kw_only=True):
+    """A worker's last heartbeat, as it is read."""
+
+    started_at: datetime
+    seen_at: datetime
+    silent_s: float
 
 
 class Orphan(NamedTuple):
@@ -54,16 +63,20 @@ def renew(ledger: Ledger, beat: Heartbeat) -> None:
     )
 
 
-def heartbeats(ledger: Ledger) -> list[Heartbeat]:
+def heartbeats(ledger: Ledger) -> list[Lease]:
     rows = ledger.rows(
-        """SELECT id::text, name, capacity, in_flight, draining, run_ids, notes,
+        """SELECT id::text, name, capacity, in_flight, draining, run_ids, notes, started_at, seen_at,
                   extract(epoch FROM now() - seen_at)::float8 AS silent_s
         FROM workers ORDER BY started_at"""
     )
     return [
-        Heartbeat(**row._asdict() | {"name": unpack(row.name), "notes": unpack_json(row.notes)})
-        for row in rows
+        Lease(**row._asdict() | {"name": unpack(row.name), "notes": unpack_json(row.notes)}) for row in rows
     ]
+
+
+def live_workers(ledger: Ledger) -> list[Lease]:
+    """Those that status and health checks count. With no reconciler, a dead worker's row stays."""
+    return [beat for beat in heartbeats(ledger) if beat.silent_s < _SHOWN_S]
 
 
 def at_work(ledger: Ledger) -> list[Heartbeat]:

@@ -1,6 +1,6 @@
 """Creating, resuming and stopping runs."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import msgspec
 
 from evalfleet_ledger.case_sets import CaseSet
 from evalfleet_ledger.database import Ledger, Transaction
-from evalfleet_ledger.outcomes import INFRASTRUCTURE, Usage
+from evalfleet_ledger.leases import DEAD_S
 from evalfleet_ledger.plan import Plan
 from evalfleet_ledger.runs import SELECT_RUNS, Run, to_run
 from evalfleet_ledger.slot_ids import PER_CASE, run_range
@@ -69,13 +69,13 @@ def create(
     """A run with no slots yet. If it `follows` a run whose outputs it keeps, the model must stay as it was there."""
     run_id: int = tx.value(
         """
-            INSERT INTO runs (
-                eval, label, number, plan_digest, plan, traces, case_set_id, slots, compatibility,
-                compatibility_reasons, snapshot, entry_limit, fresh)
-            SELECT :eval, :label, coalesce(max(number), 0) + 1, :digest, :plan, :traces, :cases, :slots,
-                :compatibility, :reasons, :snapshot, CAST(:entry_limit AS int), :fresh
-            FROM runs WHERE eval = :eval AND label = :label
-            RETURNING id""",
+        INSERT INTO runs (
+            eval, label, number, plan_digest, plan, traces, case_set_id, slots, compatibility,
+            compatibility_reasons, snapshot, entry_limit, fresh)
+        SELECT :eval, :label, coalesce(max(number), 0) + 1, :digest, :plan, :traces, :cases, :slots,
+            :compatibility, :reasons, :snapshot, CAST(:entry_limit AS int), :fresh
+        FROM runs WHERE eval = :eval AND label = :label
+        RETURNING id""",
         **_planned(plan, standing),
         eval=pack(plan.eval),
         label=pack(plan.label),
@@ -109,19 +109,6 @@ def has_outputs(tx: Transaction, run: Run) -> bool:
     return bool(run.results or tx.value(ungraded, run=run.id))
 
 
-def mean_usage(tx: Transaction, run_id: int) -> Usage | None:
-    """Of the main requests for one slot, over a sample."""
-    tokens = tx.rows(
-        """
-            SELECT sum(input_tokens) / count(DISTINCT slot_id), sum(output_tokens) / count(DISTINCT slot_id) FROM (
-                SELECT slot_id, input_tokens, output_tokens FROM requests
-                WHERE slot_id BETWEEN :first AND :last AND role = 'main' AND input_tokens IS NOT NULL
-                ORDER BY slot_id LIMIT 2000) AS sample""",
-        **run_range(run_id),
-    )[0]
-    return None if tokens[0] is None else Usage(*tokens)
-
-
 def share_budget(tx: Transaction, run_ids: list[int], budget_usd: float | None) -> None:
     tx.rows(
         "UPDATE runs SET budget_usd = :budget, budget_runs = :ids WHERE id = ANY(:ids)",
@@ -130,9 +117,9 @@ def share_budget(tx: Transaction, run_ids: list[int], budget_usd: float | None) 
     )
 
 
-_IN_HAND = """
-    SELECT EXISTS (SELECT FROM workers WHERE :run = ANY(run_ids) AND seen_at > now() - interval '3 seconds')
-        OR (SELECT resumed_at > now() - interval '3 seconds' FROM runs WHERE id = :run)"""
+_IN_HAND = f"""
+    SELECT EXISTS (SELECT FROM workers WHERE :run = ANY(run_ids) AND seen_at > now() - interval '{DEAD_S} seconds')
+        OR (SELECT resumed_at > now() - interval '{DEAD_S} seconds' FROM runs WHERE id = :run)"""
 
 
 def _in_order_of(stored: Plan, plan: Plan) -> Plan:
@@ -157,12 +144,12 @@ def resume(tx: Transaction, run: Run, plan: Plan, standing: Standing) -> bool:
         )
     tx.rows(
         """
-            UPDATE runs SET status = 'active', pause_reason = NULL, plan = :plan, traces = :traces,
-                compatibility = :compatibility, compatibility_reasons = :reasons,
-                assumed_at = CASE WHEN :assumed THEN now() ELSE assumed_at END,
-                resumed_at = now(), tended_at = now(), probing = probing OR :idle,
-                probe_slot_id = CASE WHEN NOT :idle THEN probe_slot_id END
-            WHERE id = :run AND status <> 'cancelled'""",
+        UPDATE runs SET status = 'active', pause_reason = NULL, plan = :plan, traces = :traces,
+            compatibility = :compatibility, compatibility_reasons = :reasons,
+            assumed_at = CASE WHEN :assumed THEN now() ELSE assumed_at END,
+            resumed_at = now(), tended_at = now(), probing = probing OR :idle,
+            probe_slot_id = CASE WHEN NOT :idle THEN probe_slot_id END
+        WHERE id = :run AND status <> 'cancelled'""",
         **params,
         **_planned(_in_order_of(run.plan, plan), standing),
         idle=idle,
@@ -174,43 +161,6 @@ def resume(tx: Transaction, run: Run, plan: Plan, standing: Standing) -> bool:
 UNQUEUE = (
     "UPDATE slots SET state = CASE WHEN reason IS NULL THEN 'untried' ELSE 'waiting' END, due_at = now()"
 )
-
-_DEAD_LETTERS = """
-    run_id = :run AND state = 'dead' AND reason = ANY(:reasons) AND due_at >= coalesce(:since, due_at)"""
-
-
-def dead_letters(
-    tx: Transaction, run_id: int, reasons: Collection[str], since: datetime | None
-) -> dict[str, int]:
-    """How many `revive` would take, by reason."""
-    rows = tx.rows(
-        f"SELECT reason, count(*) FROM slots WHERE {_DEAD_LETTERS} GROUP BY 1 ORDER BY 2 DESC",
-        run=run_id,
-        reasons=list(map(str, reasons)),
-        since=since,
-    )
-    return {row.reason: row[1] for row in rows}
-
-
-def staying_dead(tx: Transaction, run_id: int, reasons: Collection[str]) -> int:
-    """Dead letters with no output, of other reasons than these."""
-    others = "run_id = :run AND state = 'dead' AND NOT answered AND reason <> ALL(:reasons)"
-    params = {"run": run_id, "reasons": list(map(str, reasons))}
-    return int(tx.value(f"SELECT count(*) FROM slots WHERE {others}", **params))
-
-
-def revive(tx: Transaction, run_id: int, reasons: Collection[str], since: datetime | None = None) -> int:
-    """Give dead letters a new allowance."""
-    return int(
-        tx.value(
-            f"""WITH revived AS (
-            UPDATE slots SET state = 'untried', tries = 0, rounds = 0 WHERE {_DEAD_LETTERS} RETURNING 1)
-        SELECT count(*) FROM revived""",
-            run=run_id,
-            reasons=list(map(str, reasons)),
-            since=since,
-        )
-    )
 
 
 def pause(ledger: Ledger, run_id: int, reason: str) -> None:
@@ -236,37 +186,6 @@ def settle(ledger: Ledger, run: Run) -> None:
         run=run.id,
         resumed_at=run.resumed_at,
     )
-
-
-def new_round(ledger: Ledger, run: Run, *, rounds_max: int, wait_s: float, growth: float) -> int:
-    """Give infrastructure dead letters a new allowance, `wait_s * growth ** rounds` after they died."""
-    return int(
-        ledger.value(
-            """WITH due AS (
-                SELECT id FROM slots WHERE id = ANY(ARRAY(
-                    SELECT id FROM slots_in(:run, 'dead')
-                    WHERE reason = ANY(:reasons) AND rounds < :rounds_max
-                      AND due_at + :wait_s * power(:growth, rounds) * interval '1 second' <= now()
-                    LIMIT 10000
-                )) AND state || '' = 'dead' AND (SELECT status FROM runs WHERE id = :run) IN ('active', 'settled')
-                FOR NO KEY UPDATE SKIP LOCKED
-            ), revived AS (
-                UPDATE slots SET state = 'untried', tries = 0, rounds = rounds + 1
-                WHERE id = ANY(ARRAY(TABLE due)) RETURNING id
-            )
-            SELECT count(*) FROM revived""",
-            run=run.id,
-            reasons=list(map(str, INFRASTRUCTURE)),
-            rounds_max=rounds_max,
-            wait_s=float(wait_s),
-            growth=float(growth),
-        )
-    )
-
-
-def unsettle(ledger: Ledger) -> None:
-    """Make runs active that were given a new round. Apart from `new_round`, so that no race can strand one."""
-    ledger.rows("UPDATE runs SET status = 'active' WHERE status = 'settled' AND any_slot(id, '{untried}')")
 
 
 def cancel(ledger: Ledger, run_id: int) -> None:

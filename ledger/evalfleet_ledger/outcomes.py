@@ -1,5 +1,6 @@
 """What a request or a grader can come to. A failure has no text to grade by mistake."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
@@ -42,6 +43,12 @@ class Reason(StrEnum):
     BAD_REQUEST = "bad_request"
 
 
+def listed(words: Iterable[str]) -> str:
+    """Outcomes as SQL, to follow `IN`."""
+    return "(" + ", ".join(f"'{word}'" for word in words) + ")"
+
+
+ANSWERS = listed(Finish)
 INFRASTRUCTURE = frozenset(
     {
         Reason.TIMEOUT,

@@ -6,7 +6,6 @@ import psycopg
 
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import LedgerUnavailable
-from evalfleet_ledger.slot_ids import run_range
 from evalfleet_ledger.text import pack_json, unpack_json
 
 
@@ -36,11 +35,3 @@ def store(ledger: Ledger, run_id: int, name: str, reading: Stored) -> bool:
     except (psycopg.ProgrammingError, psycopg.IntegrityError, LedgerUnavailable):
         return False
     return True
-
-
-def first_artifact_owed(ledger: Ledger, run_id: int) -> int | None:
-    """It moves as traces are written, which changes a summary and nothing in the run's own row."""
-    slot_id: int | None = ledger.value(
-        "SELECT min(slot_id) FROM artifacts WHERE slot_id BETWEEN :first AND :last", **run_range(run_id)
-    )
-    return slot_id

@@ -52,14 +52,15 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
         return "running" if self.status == "active" and self.open and self.tended else "incomplete"
 
 
-SELECT_RUNS = """
+TENDED = "r.tended_at > now() - interval '10 seconds'"
+SELECT_RUNS = f"""
     SELECT r.id, r.number, r.plan, r.plan_digest, r.case_set_id, r.slots, r.status, r.pause_reason, r.snapshot,
            r.entry_limit, r.fresh, r.compatibility, r.compatibility_reasons, r.created_at, r.resumed_at,
            coalesce(t.results, 0)::bigint AS results, coalesce(t.cost_usd, 0) AS cost_usd,
-           count_slots(r.id, '{waiting, dead}') AS failed,
-           any_slot(r.id, '{untried, queued, running, waiting}') AS open,
-           any_slot(r.id, '{untried, queued}', 0) AS untried,
-           r.tended_at > now() - interval '10 seconds' AS tended
+           count_slots(r.id, '{{waiting, dead}}') AS failed,
+           any_slot(r.id, '{{untried, queued, running, waiting}}') AS open,
+           any_slot(r.id, '{{untried, queued}}', 0) AS untried,
+           {TENDED} AS tended
     FROM runs r, LATERAL (
         SELECT sum(results) AS results, sum(cost_usd) AS cost_usd FROM tallies WHERE run_id = r.id
     ) t

@@ -57,7 +57,7 @@ case_sets = Table(
     required("digest", Text),  # Of the cases, whatever their order.
     required("inputs_digest", Text),  # Of what the model sees alone.
     required("size", Integer),
-    required("prompt_chars", BigInteger),
+    required("prompt_bytes", BigInteger),
     required("sources", ARRAY(Text), "'{}'"),  # Digests of files and templates known to give these cases.
     UniqueConstraint("digest", name="case_set_stored_once"),
 )

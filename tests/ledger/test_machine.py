@@ -12,7 +12,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from evalfleet_ledger import leases, lifecycle, work
+from evalfleet_ledger import dead_letters, leases, lifecycle, work
 from evalfleet_ledger.audit import audit
 from evalfleet_ledger.outcomes import INFRASTRUCTURE
 from evalfleet_ledger.records import Closing, new_id
@@ -185,7 +185,7 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def revive(self):
         with self.ledger.transaction() as tx:
-            assert lifecycle.revive(tx, self.bench.run_id, INFRASTRUCTURE) == len(self.having("dead"))
+            assert dead_letters.revive(tx, self.bench.run_id, INFRASTRUCTURE) == len(self.having("dead"))
         for key in self.having("dead"):
             self.slots[key].state = "untried"
 

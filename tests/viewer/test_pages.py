@@ -12,7 +12,7 @@ from evalfleet.viewer import case_pages, compare_pages, plots
 from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.plan import Case, GraderSpec
 from evalfleet_ledger.reading import finding
-from evalfleet_ledger.reading.timeline import Step
+from evalfleet_ledger.reading.timeline import Interval
 from tests.support.ledger import Bench, Said, answer, case, filled
 from tests.support.waiting import wait_until
 
@@ -179,7 +179,7 @@ def test_the_command_waits_for_a_ledger_and_keeps_its_door(project, viewer_at, m
 
 
 def test_bars_stand_where_their_axes_say():
-    plot = plots.over_time([Step(600, 60, 30, 0), Step(600 + 19 * 60, 60, 70, 0)], "answered")
+    plot = plots.over_time([Interval(600, 60, 30, 0), Interval(600 + 19 * 60, 60, 70, 0)], "answered")
     assert plot.y_ticks == [(100, "0"), (75, "20"), (50, "40"), (25, "60"), (0, "80")]
     assert [(bar.x // 5, bar.height) for bar in plot.bars] == [(0, 37.5), (19, 87.5)]
     assert [bar.says for bar in plots.latency([(0, 1), (999, 2), (1000, 3), (1200, 4)]).bars] == [

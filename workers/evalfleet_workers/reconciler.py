@@ -12,7 +12,7 @@ from random import Random
 from evalfleet_broker import presence
 from evalfleet_broker.connection import BrokerUnavailable
 from evalfleet_broker.queues import Queues
-from evalfleet_ledger import leases, lifecycle, queueing, runs, work
+from evalfleet_ledger import dead_letters, leases, lifecycle, queueing, runs, work
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import LedgerUnavailable
 from evalfleet_ledger.leases import DEAD_S
@@ -73,16 +73,18 @@ class Reconciler:
     def revive_dead_letters(self) -> None:
         """Give another round to the dead letters that infrastructure caused, when one is due."""
         for run in runs.with_dead_letters(self._ledger):
-            self.repaired["dead_letters_revived"] += lifecycle.new_round(
+            self.repaired["dead_letters_revived"] += dead_letters.new_round(
                 self._ledger,
                 run,
                 rounds_max=ROUNDS_MAX,
                 wait_s=run.plan.retry.backoff_max_s,
                 growth=ROUND_GROWTH,
             )
-        lifecycle.unsettle(self._ledger)
+        dead_letters.unsettle(self._ledger)
 
-    def repair_artifacts(self, only: list[int] | None = None, stop: Callable[[], object] = bool) -> None:
+    def repair_artifacts(
+        self, only: list[int] | None = None, stop: Callable[[], object] = lambda: False
+    ) -> None:
         """Try now to write every artifact that is owed, for finished runs too, and wait for that."""
         self.repaired["artifacts"] += self._artifacts.flush(only, stop)
 
@@ -90,7 +92,7 @@ class Reconciler:
         queueing.note_tended(self._ledger, [run.id for run in active])
         self._repairs += 1
         self._end_leases()
-        self.release_orphans()
+        self._release_orphans()
         self._suspects = {run.id: self._recover_lost_tasks(run.id) for run in active}
 
     def _end_leases(self) -> None:
@@ -107,7 +109,7 @@ class Reconciler:
             leases.end(self._ledger, lost, silent_s=DEAD_S)
             self.repaired["workers_lost"] += len(lost)
 
-    def release_orphans(self) -> None:
+    def _release_orphans(self) -> None:
         """End the attempts of workers that have no lease."""
         orphans = leases.orphans(self._ledger)
         if not orphans:

@@ -13,7 +13,7 @@ from evalfleet_ledger.reading import records
 from evalfleet_ledger.reading.records import Record
 from evalfleet_ledger.reading.snapshot import Snapshot
 from evalfleet_ledger.runs import Run
-from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, rep_of
+from evalfleet_ledger.slot_ids import case_no_of, rep_of
 from evalfleet_ledger.text import digest
 
 FORMAT = 1
@@ -30,10 +30,6 @@ class Trace(NamedTuple):
 
 def _slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text[:_SLUG_CHARS].lower()).strip("-") or "_"
-
-
-def _case_no(slot_id: int) -> int:
-    return slot_id % PER_RUN // PER_CASE
 
 
 def _folder(run: Run) -> str:
@@ -59,7 +55,7 @@ def traces(view: Snapshot, wanted: Sequence[Owed]) -> Iterator[Trace]:
         for slot_id, case_id in stretch:
             key = (case_id, rep_of(slot_id))
             document = _document(view, slots[key], attempts[key], requests[key])
-            name = f"{folder}/{_case_no(slot_id):08}.{_slug(case_id)}.{rep_of(slot_id)}.json"
+            name = f"{folder}/{case_no_of(slot_id):08}.{_slug(case_id)}.{rep_of(slot_id)}.json"
             yield Trace(slot_id, name, json.dumps(document, default=_plain).encode() + b"\n")
 
 
@@ -68,7 +64,7 @@ def _stretches(wanted: Sequence[Owed], reps: int) -> list[list[Owed]]:
     stretches: list[list[Owed]] = []
     last = 0
     for each in wanted:
-        position = _case_no(each.slot_id) * reps + rep_of(each.slot_id)
+        position = case_no_of(each.slot_id) * reps + rep_of(each.slot_id)
         if not stretches or position - last > _NEAR_SLOTS:
             stretches.append([])
         stretches[-1].append(each)

@@ -21,7 +21,7 @@ def audit(
             findings.add("plan", [f"runs {run_id}"])
         else:
             # Statistics may know nothing of a new run, and a loop over a million rows for each would never end.
-            view.rows("SELECT set_config('enable_nestloop', 'off', true)")
+            view.tune(enable_nestloop="off")
             for check in (check_rows, *also):
                 check(view, findings)
     return list(findings.by_check.values())

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evalfleet_ledger.audit.findings import Findings
-from evalfleet_ledger.audit.scope import ANSWERS, ATTEMPTS, OURS, REACHED, RESULTS, SLOTS
+from evalfleet_ledger.audit.scope import ATTEMPTS, REACHED, RESULTS, SLOTS
+from evalfleet_ledger.outcomes import ANSWERS
 from evalfleet_ledger.reading.snapshot import Snapshot
+from evalfleet_ledger.slot_ids import OURS
 
 _TEXT_COLUMNS = """
     SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute

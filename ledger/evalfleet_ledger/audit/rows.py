@@ -3,22 +3,18 @@
 import math
 
 from evalfleet_ledger.audit.findings import EXAMPLES_MAX, Findings
-from evalfleet_ledger.audit.scope import ANSWERS, ATTEMPTS, OURS, REACHED, RESULTS, SLOTS, listed
+from evalfleet_ledger.audit.scope import ATTEMPTS, REACHED, RESULTS, SLOTS
 from evalfleet_ledger.identity import Observation, unpack_evidence
-from evalfleet_ledger.outcomes import Finish, Reason
+from evalfleet_ledger.outcomes import ANSWERS, Finish, Reason, listed
 from evalfleet_ledger.plan import Plan
 from evalfleet_ledger.reading.snapshot import Snapshot
-from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN
+from evalfleet_ledger.slot_ids import OURS, PER_CASE, PER_RUN, case_no_sql
 from evalfleet_ledger.text import unpack
 
 
 def check_rows(view: Snapshot, findings: Findings) -> None:
     for check in (_plan, _slots, _attempts, _requests, _results, _carried, _evidence, _tallies):
         check(view, findings)
-
-
-def _case_no(slot_id: str) -> str:
-    return f"({slot_id} % {PER_RUN} / {PER_CASE})::int"
 
 
 def _scan(view: Snapshot, findings: Findings, table: str, key: str, source: str, **holds: str) -> None:
@@ -155,7 +151,7 @@ def _results(view: Snapshot, findings: Findings) -> None:
         "results",
         "r.slot_id",
         f"""{RESULTS} r LEFT JOIN {ATTEMPTS} a ON a.id = r.attempt_id LEFT JOIN {SLOTS} s ON s.id = r.slot_id
-        LEFT JOIN cases k ON k.case_set_id = :case_set AND k.case_no = {_case_no("r.slot_id")}
+        LEFT JOIN cases k ON k.case_set_id = :case_set AND k.case_no = {case_no_sql("r.slot_id")}
         LEFT JOIN (SELECT attempt_id FROM {RESULTS} r GROUP BY 1 HAVING count(*) > 1) twin
             ON twin.attempt_id = r.attempt_id""",
         attempt_used_once="twin.attempt_id IS NULL",
@@ -169,7 +165,7 @@ def _results(view: Snapshot, findings: Findings) -> None:
 
 def _carried(view: Snapshot, findings: Findings) -> None:
     def input_of(slot_id: str) -> str:
-        return f"""(SELECT input_digest::text || occurrence FROM cases WHERE case_no = {_case_no(slot_id)}
+        return f"""(SELECT input_digest::text || occurrence FROM cases WHERE case_no = {case_no_sql(slot_id)}
             AND case_set_id = (SELECT case_set_id FROM runs WHERE id = ({slot_id} / {PER_RUN})::int) LIMIT 1)"""
 
     _scan(

@@ -1,16 +1,7 @@
 """SQL for the rows that belong to the audited run."""
 
-from collections.abc import Iterable
+from evalfleet_ledger.slot_ids import OURS
 
-from evalfleet_ledger.outcomes import Finish
-
-
-def listed(words: Iterable[str]) -> str:
-    return "(" + ", ".join(f"'{word}'" for word in words) + ")"
-
-
-ANSWERS = listed(Finish)
-OURS = "slot_id BETWEEN :first AND :last"
 # With the slots of other runs whose outputs this one uses.
 REACHED = f"""slot_id BETWEEN (SELECT least(min(attempt_slot_id), :first) FROM results WHERE {OURS})
                            AND (SELECT greatest(max(attempt_slot_id), :last) FROM results WHERE {OURS})"""

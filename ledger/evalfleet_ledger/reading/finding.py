@@ -11,9 +11,8 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from evalfleet_ledger.database import Ledger
-from evalfleet_ledger.reading.graded import case_no_of
 from evalfleet_ledger.runs import Run
-from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, slot_id
+from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, case_no_sql, slot_id
 from evalfleet_ledger.text import pack, pack_json
 
 Show = Literal["all", "wrong", "correct", "gap", "truncated", "refused", "limited", "mismatched"]
@@ -109,11 +108,11 @@ def _scan(
         rows += f" AND id = ANY (ARRAY({_hits(run, wanted.search)}))"
     order = ("id + 0" if _has_few_gaps(run, wanted) else "id") + " DESC" * backwards
     statement = f"{rows} ORDER BY {order} LIMIT {limit}"
-    with ledger.snapshot() as connection:
+    with ledger.snapshot() as tx:
         # Statistics know nothing of a new run, and starting a parallel scan would cost more than a window.
-        connection.rows("SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0")
+        tx.rows("SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0")
         while True:
-            found = connection.rows(statement, **params)
+            found = tx.rows(statement, **params)
             # Attribution is a rule in Python. A run has few kinds of evidence, so each is judged as it turns up.
             kinds = {row.evidence for row in found if row.evidence is not None}
             unwanted = [kind for kind in kinds if is_mismatch(kind) != (wanted.show == "mismatched")]
@@ -155,7 +154,7 @@ def _hits(run: Run, search: str) -> str:
         return f"strpos(lower({column}{collate}), lower(CAST(:{needle} AS text){collate})) > 0"
 
     said = holds("regexp_replace(messages, :structure, '', 'g')", "json")
-    first, last = (case_no_of(f"CAST(:{end} AS bigint)") for end in ("first", "last"))
+    first, last = (case_no_sql(f"CAST(:{end} AS bigint)") for end in ("first", "last"))
     own = f"""
         SELECT {run.id * PER_RUN} + case_no::bigint * {PER_CASE} + generate_series(1, {run.plan.repetitions})
         FROM (

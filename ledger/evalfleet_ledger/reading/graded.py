@@ -5,15 +5,9 @@ from operator import add
 from typing import Any, NamedTuple, TypeVar
 
 from evalfleet_ledger.reading.snapshot import Snapshot
-from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, slot_id
+from evalfleet_ledger.slot_ids import case_no_sql, slot_id
 
-
-def case_no_of(slot_id: str) -> str:
-    """SQL for the number of the case that a slot is for."""
-    return f"({slot_id} % {PER_RUN} / {PER_CASE})::int"
-
-
-CASE_NO = case_no_of("slot_id")
+CASE_NO = case_no_sql("slot_id")
 
 
 def graded_slots(view: Snapshot, cases: range, others: str | None = None) -> str:

@@ -3,11 +3,9 @@
 from typing import NamedTuple
 
 from evalfleet_ledger.database import Ledger
-from evalfleet_ledger.reading.totals import PRICED
+from evalfleet_ledger.reading.totals import PRICED, TOKEN_KINDS
 from evalfleet_ledger.slot_ids import run_range
 from evalfleet_ledger.text import unpack
-
-TOKEN_KINDS = ("input", "output", "cached", "cache_write", "reasoning")
 
 
 class Heading(NamedTuple):
@@ -57,7 +55,7 @@ def slot_counts(ledger: Ledger, run_id: int) -> SlotCounts:
     return SlotCounts({"untried": total - sum(by_state.values())} | by_state, dead)
 
 
-class Usage(NamedTuple):
+class RunUsage(NamedTuple):
     """Of the requests that have ended. Tokens cover the known part."""
 
     requests: int
@@ -67,7 +65,7 @@ class Usage(NamedTuple):
     tokens: list[int]  # In the order of `TOKEN_KINDS`.
 
 
-def usage(ledger: Ledger, run_id: int) -> Usage:
+def usage(ledger: Ledger, run_id: int) -> RunUsage:
     tokens = ", ".join(f"coalesce(sum({kind}_tokens), 0)" for kind in TOKEN_KINDS)
     [row] = ledger.rows(
         f"""SELECT count(*), count(*) - count(input_tokens), count(*) - count(cost_usd),
@@ -75,4 +73,4 @@ def usage(ledger: Ledger, run_id: int) -> Usage:
             FROM requests WHERE slot_id BETWEEN :first AND :last AND outcome IS NOT NULL""",
         **run_range(run_id),
     )
-    return Usage._make(row)
+    return RunUsage._make(row)

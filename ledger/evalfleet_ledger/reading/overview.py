@@ -1,35 +1,10 @@
 """What `status` needs besides the runs. It reads a bounded number of rows for each."""
 
-from datetime import datetime
-from typing import NamedTuple
-
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.reading.totals import PRICED
 from evalfleet_ledger.slot_ids import PER_RUN
-from evalfleet_ledger.text import unpack, unpack_json
 
-_ALIVE_S = 30
 _SAMPLE_REQUESTS = 200
-
-
-class LiveWorker(NamedTuple):
-    name: str
-    capacity: int
-    in_flight: int
-    draining: bool
-    run_ids: list[int]
-    notes: dict[str, str]  # By run id.
-    started_at: datetime
-    seen_at: datetime
-
-
-def live_workers(ledger: Ledger) -> list[LiveWorker]:
-    rows = ledger.rows(f"""
-        SELECT name, capacity, in_flight, draining, run_ids, notes, started_at, seen_at FROM workers
-        WHERE seen_at > now() - interval '{_ALIVE_S} seconds' ORDER BY started_at""")
-    return [
-        LiveWorker._make(row)._replace(name=unpack(row.name), notes=unpack_json(row.notes)) for row in rows
-    ]
 
 
 def backoff_left_s(ledger: Ledger, run_id: int) -> float | None:

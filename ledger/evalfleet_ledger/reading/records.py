@@ -8,21 +8,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalfleet_ledger.errors import UsageError
-from evalfleet_ledger.reading.graded import case_no_of
 from evalfleet_ledger.reading.snapshot import Snapshot
 from evalfleet_ledger.reading.totals import PRICED
-from evalfleet_ledger.slot_ids import PER_CASE
+from evalfleet_ledger.slot_ids import OURS, PER_CASE, case_no_sql
 from evalfleet_ledger.text import pack, unpack, unpack_json
 
 Record = dict[str, Any]
 
 _DOCUMENTS = frozenset({"messages", "targets", "fields"})
-_IN_RANGE = "slot_id BETWEEN :first AND :last"
 
 
 def case_of(slot_id: str) -> str:
     """SQL for the row of `cases` that a slot of this run is for."""
-    return case_numbered(case_no_of(slot_id))
+    return case_numbered(case_no_sql(slot_id))
 
 
 def case_numbered(number: str, case_set: str = "case_set") -> str:
@@ -125,11 +123,11 @@ def _requests(condition: str) -> str:
 
 
 def attempts(view: Snapshot, **bounds: int) -> Iterator[Record]:
-    return _records(view, _attempts(_IN_RANGE), **bounds)
+    return _records(view, _attempts(OURS), **bounds)
 
 
 def requests(view: Snapshot, **bounds: int) -> Iterator[Record]:
-    return _records(view, _requests(_IN_RANGE), **bounds)
+    return _records(view, _requests(OURS), **bounds)
 
 
 def borrowed(view: Snapshot, attempt_id: str) -> tuple[Record, list[Record]]:

@@ -23,22 +23,22 @@ IN_ORDER = {"enable_nestloop": "off", "enable_seqscan": "off", "max_parallel_wor
 class Snapshot:
     """Statements may use `:run` and `:case_set`, and `:first` and `:last` for the run's slot ids."""
 
-    def __init__(self, ledger: Ledger, connection: Transaction, run_id: int) -> None:
-        found = connection.rows(f"{SELECT_RUNS} WHERE r.id = :run", run=run_id)
+    def __init__(self, ledger: Ledger, tx: Transaction, run_id: int) -> None:
+        found = tx.rows(f"{SELECT_RUNS} WHERE r.id = :run", run=run_id)
         if not found:
             raise UsageError("That run has been deleted. `evalfleet status` lists the runs.")
         self.run = to_run(found[0])
         self.cases = range(1, self.run.slots // self.run.plan.repetitions + 1)  # Their numbers.
-        self.connection = connection
+        self.tx = tx
         self._ledger = ledger
         self._params = {"run": run_id, "case_set": self.run.case_set_id, **run_range(run_id)}
 
     def of_run(self, run_id: int) -> "Snapshot":
         """Another run at the same moment."""
-        return Snapshot(self._ledger, self.connection, run_id)
+        return Snapshot(self._ledger, self.tx, run_id)
 
     def rows(self, sql: str, /, **params: Any) -> Sequence[Any]:
-        return self.connection.rows(sql, **self._params | params)
+        return self.tx.rows(sql, **self._params | params)
 
     @cached_property
     def has_graded_gaps(self) -> bool:
@@ -75,7 +75,7 @@ class Snapshot:
 
     def stream(self, sql: str, /, **params: Any) -> Iterator[Any]:
         """Through a server-side cursor, so memory stays level. Postgres makes a batch while the last is used."""
-        batches = self.connection.batches(sql, _BATCH_ROWS, **self._params | params)
+        batches = self.tx.batches(sql, _BATCH_ROWS, **self._params | params)
         with ThreadPoolExecutor(1) as ahead:
             batch = next(batches, None)
             while batch:
@@ -88,9 +88,9 @@ class Snapshot:
 @contextmanager
 def snapshot_of(ledger: Ledger, run_id: int, moment: str | None = None) -> Iterator[Snapshot]:
     """`moment` is one that an open snapshot has exported. Postgres takes it only before the first query."""
-    with ledger.snapshot() as connection:
+    with ledger.snapshot() as tx:
         if moment:
-            connection.rows(f"SET TRANSACTION SNAPSHOT '{moment}'")
+            tx.rows(f"SET TRANSACTION SNAPSHOT '{moment}'")
         # Statistics know nothing of a new run, so Postgres expects one row and would gladly sort a million.
-        connection.rows("SET LOCAL enable_sort = off")
-        yield Snapshot(ledger, connection, run_id)
+        tx.rows("SET LOCAL enable_sort = off")
+        yield Snapshot(ledger, tx, run_id)

@@ -15,14 +15,14 @@ _STEPS_S = [
 _STEPS_MAX = 72
 
 
-class Step(NamedTuple):
+class Interval(NamedTuple):
     start_s: int  # Since the epoch.
     length_s: int
     answered: int
     failed: int
 
 
-def steps(view: Snapshot) -> list[Step]:
+def steps(view: Snapshot) -> list[Interval]:
     """Equal spans of a round length, in order. Those in which nothing ended are left out."""
     rows = view.rows(
         f"""
@@ -38,4 +38,4 @@ def steps(view: Snapshot) -> list[Step]:
         finishes=[finish.value for finish in Finish],
         lengths=_STEPS_S,
     )
-    return sorted(map(Step._make, rows))
+    return sorted(map(Interval._make, rows))

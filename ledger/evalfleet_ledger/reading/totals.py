@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from evalfleet_ledger.outcomes import Finish
+from evalfleet_ledger.outcomes import ANSWERS
 from evalfleet_ledger.reading.graded import (
     CASE_NO,
     ScoreSums,
@@ -126,23 +126,23 @@ PRICED = "cost_usd IS NOT NULL AND (input_tokens > 0 OR output_tokens > 0)"
 
 
 # Three digits at most, so that there are few distinct values to count and none need be sorted.
-_LATENCY = f"""CASE WHEN outcome IN ({", ".join(f"'{finish}'" for finish in Finish)}) THEN CASE
+_LATENCY = f"""CASE WHEN outcome IN {ANSWERS} THEN CASE
     WHEN latency_ms < 1000 THEN latency_ms
     WHEN latency_ms < 10000 THEN (latency_ms + 5) / 10 * 10
     WHEN latency_ms < 100000 THEN (latency_ms + 50) / 100 * 100
     ELSE (latency_ms + 500) / 1000 * 1000 END END"""
-_TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
+TOKEN_KINDS = ("input", "output", "cached", "cache_write", "reasoning")
 
 
 def bills(view: Snapshot) -> list[Bill]:
     rows = view.rows(f"""
         SELECT role, served_model, sum(n)::bigint, sum(with_usage)::bigint, sum(with_cost)::bigint, bool_or(priced),
-               {", ".join(f"coalesce(sum({column}), 0)::bigint" for column in _TOKENS)},
+               {", ".join(f"coalesce(sum({kind}_tokens), 0)::bigint" for kind in TOKEN_KINDS)},
                coalesce(sum(cost_usd), 0), array_agg(ARRAY[ms, n]) FILTER (WHERE ms IS NOT NULL)
         FROM (
             SELECT role, served_model, {_LATENCY} AS ms, count(*) AS n, count(input_tokens) AS with_usage,
                    count(cost_usd) AS with_cost, bool_or({PRICED}) AS priced, sum(cost_usd) AS cost_usd,
-                   {", ".join(f"sum({column}) AS {column}" for column in _TOKENS)}
+                   {", ".join(f"sum({kind}_tokens) AS {kind}_tokens" for kind in TOKEN_KINDS)}
             FROM requests WHERE slot_id BETWEEN :first AND :last GROUP BY 1, 2, 3
         ) AS by_latency GROUP BY 1, 2""")
     return [

@@ -11,7 +11,7 @@ def of_fleet(*, worker: bool, reconciler: bool) -> str | None:
     from evalfleet.connect import open_fleet
     from evalfleet_broker import presence
     from evalfleet_broker.connection import BrokerUnavailable
-    from evalfleet_ledger.reading.overview import live_workers
+    from evalfleet_ledger.leases import live_workers
 
     host = socket.gethostname()
     try:

@@ -17,6 +17,7 @@ from evalfleet_ledger import leases
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import LedgerUnavailable
 from evalfleet_ledger.reading import metrics
+from evalfleet_ledger.reading.totals import TOKEN_KINDS
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +106,7 @@ class Scraper:
             add("requests_total", usage.requests)
             add("requests_unknown", usage.usage_unknown, what="usage")
             add("requests_unknown", usage.cost_unknown, what="cost")
-            for kind, count in zip(metrics.TOKEN_KINDS, usage.tokens, strict=True):
+            for kind, count in zip(TOKEN_KINDS, usage.tokens, strict=True):
                 add("tokens_total", count, kind=kind)
         if run.cost_usd or (usage and usage.priced):
             add("cost_usd_total", run.cost_usd)

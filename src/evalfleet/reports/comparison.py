@@ -115,7 +115,7 @@ def compare(
 
 
 def _differences(view: Snapshot, b: Run) -> list[str]:
-    tx, a = view.connection, view.run
+    tx, a = view.tx, view.run
     found = list(plan_changes(a.plan, b.plan))
     if case_sets.instructions(tx, a.case_set_id) != case_sets.instructions(tx, b.case_set_id):
         found.append("instructions changed")

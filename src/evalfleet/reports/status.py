@@ -9,11 +9,10 @@ from msgspec import Struct
 from evalfleet.connect import broker_on
 from evalfleet.local import Servers, open_servers
 from evalfleet.reports import layout
-from evalfleet_ledger import runs
+from evalfleet_ledger import leases, runs
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.reading import overview
-from evalfleet_ledger.reading.overview import LiveWorker
 
 
 class RunStatus(Struct, frozen=True, kw_only=True):
@@ -69,7 +68,7 @@ def _ask_broker(ledger: Ledger, run_ids: list[int], known: Servers | None) -> Br
 
 
 def _why_not_moving(
-    ledger: Ledger, run: runs.Run, workers: list[LiveWorker], broker: BrokerView
+    ledger: Ledger, run: runs.Run, workers: list[leases.Lease], broker: BrokerView
 ) -> str | None:
     if run.state in ("complete", "cancelled", "paused"):
         return run.pause_reason
@@ -94,7 +93,7 @@ def _why_not_moving(
 
 def read_status(ledger: Ledger, servers: Servers | None = None) -> Status:
     every = runs.every(ledger)
-    workers = overview.live_workers(ledger)
+    workers = leases.live_workers(ledger)
     active = [run.id for run in every if run.status == "active" and run.open]
     broker = _ask_broker(ledger, active, servers) if active or workers else BrokerView({})
     names = {run.id: run.name for run in every}

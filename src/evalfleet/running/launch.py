@@ -13,7 +13,7 @@ from evalfleet.evalfile import Eval
 from evalfleet.running import reuse
 from evalfleet.running.options import Options
 from evalfleet.running.reuse import Decision
-from evalfleet_ledger import carrying, case_sets, importing, lifecycle
+from evalfleet_ledger import carrying, case_sets, dead_letters, importing, lifecycle
 from evalfleet_ledger.case_sets import CaseSet
 from evalfleet_ledger.database import Transaction
 from evalfleet_ledger.errors import UsageError
@@ -82,7 +82,7 @@ def to_call(
         return 0
     unanswered = cases * plan.repetitions - decision.kept.total()
     if decision.action == "resume" and decision.earlier:
-        return unanswered - lifecycle.staying_dead(tx, decision.earlier.id, reasons)
+        return unanswered - dead_letters.staying_dead(tx, decision.earlier.id, reasons)
     return unanswered - decision.left_gaps
 
 
@@ -145,7 +145,7 @@ def resume(
 
     run = decision.earlier
     assert run
-    revived = lifecycle.revive(tx, run.id, reasons, since)
+    revived = dead_letters.revive(tx, run.id, reasons, since)
     if decision.kept:
         # Its answers were made by that version of the adapter, so a worker with another must notice.
         plan = structs.replace(

@@ -9,7 +9,7 @@ from evalfleet.reports.layout import counted
 from evalfleet.running import launch, reuse
 from evalfleet.running.options import Options
 from evalfleet.running.reuse import Decision
-from evalfleet_ledger import carrying, case_sets, lifecycle
+from evalfleet_ledger import carrying, case_sets, estimating, lifecycle
 from evalfleet_ledger.case_sets import CaseSet
 from evalfleet_ledger.database import Transaction
 from evalfleet_ledger.outcomes import Usage
@@ -105,17 +105,17 @@ def _estimate(
     judges = [(route, count) for route, count in judges if count]
     if not (to_call or judges):
         return 0, "nothing is called"
-    chars = case_sets.prompt_chars(tx, cases.id) // cases.size
+    prompt_bytes = case_sets.prompt_bytes(tx, cases.id) // cases.size
     limit = None if plan.imported else adapter_for(plan.route.api).output_limit(plan.route.params)
-    usage = guess_usage(chars, limit)
+    usage = guess_usage(prompt_bytes, limit)
     basis = f"{usage.input_tokens:,} tokens in and {'at most' if limit else 'a guess of'} {usage.output_tokens:,} out"
     total = 0.0
     same_model = earlier and earlier.plan.route.model == plan.route.model
-    if earlier and same_model and (seen := lifecycle.mean_usage(tx, earlier.id)):
+    if earlier and same_model and (seen := estimating.mean_usage(tx, earlier.id)):
         usage = Usage(seen.input_tokens if plan.agent else usage.input_tokens, seen.output_tokens)
         basis = f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out, going by {earlier.name}"
         if plan.agent and to_call:
-            if (children := carrying.children_usd(tx, earlier)) is None:
+            if (children := estimating.children_usd(tx, earlier)) is None:
                 return None, "a helper has no listed price; set `price`"
             total, basis = children * to_call, basis + (", with its children" if children else "")
     elif plan.agent:
@@ -123,7 +123,7 @@ def _estimate(
     costs = [(plan.route, usage, to_call)] if to_call else []
     for route, count in judges:
         judged = guess_usage(
-            chars + 4 * usage.output_tokens + 1000, adapter_for(route.api).output_limit(route.params)
+            prompt_bytes + 4 * usage.output_tokens + 1000, adapter_for(route.api).output_limit(route.params)
         )
         costs.append((route, judged, count))
     for route, each, count in costs:

@@ -37,13 +37,13 @@ class Selection(NamedTuple):
 
     def preview(self, name: str) -> list[RequeueCount]:
         from evalfleet.connect import open_ledger
-        from evalfleet_ledger import lifecycle, runs
+        from evalfleet_ledger import dead_letters, runs
 
         previews = []
         with open_ledger() as ledger, ledger.snapshot() as tx:
             for run in runs.named(ledger, name):
-                taken = lifecycle.dead_letters(tx, run.id, self.reasons, self.since)
-                dead = sum(lifecycle.dead_letters(tx, run.id, _REASONS, None).values())
+                taken = dead_letters.revivable(tx, run.id, self.reasons, self.since)
+                dead = sum(dead_letters.revivable(tx, run.id, _REASONS, None).values())
                 previews.append(
                     RequeueCount(run.name, sum(taken.values()), taken, run.slots - run.results - dead)
                 )

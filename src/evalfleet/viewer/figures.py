@@ -10,14 +10,14 @@ from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.identity import Verdict
 from evalfleet_ledger.reading import browsing, timeline, totals
 from evalfleet_ledger.reading.snapshot import snapshot_of
-from evalfleet_ledger.reading.timeline import Step
+from evalfleet_ledger.reading.timeline import Interval
 from evalfleet_ledger.runs import Run
 
 _VALUE_CHARS_MAX = 80
 
 
 class Series(Struct, frozen=True):
-    steps: list[Step]
+    steps: list[Interval]
     latencies: list[tuple[int, int]]  # Milliseconds, and how many answered main requests took them.
 
 

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from evalfleet.reports.comparison import Paired
 from evalfleet.reports.layout import counted, duration
-from evalfleet_ledger.reading.timeline import Step
+from evalfleet_ledger.reading.timeline import Interval
 
 _BARS_MIN = 12
 # Ten to a decade, each about a quarter above the last.
@@ -82,7 +82,7 @@ def span(seconds: float) -> str:
     return f"{int(max(seconds, 0) // size)} {unit}"
 
 
-def over_time(steps: Sequence[Step], kind: Literal["answered", "failed"]) -> Plot | None:
+def over_time(steps: Sequence[Interval], kind: Literal["answered", "failed"]) -> Plot | None:
     values = {step.start_s: getattr(step, kind) for step in steps}
     if not any(values.values()):
         return None

@@ -15,7 +15,7 @@ from msgspec import Struct, structs
 
 import evalfleet
 import evalfleet_ledger
-from evalfleet_ledger import readings
+from evalfleet_ledger import artifacts, readings
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import LedgerUnavailable, UsageError
 from evalfleet_ledger.runs import Run
@@ -39,7 +39,7 @@ class Reading(Struct, Generic[T], frozen=True):
     stale: bool = False  # A newer one is on its way.
 
 
-class Job(Struct, frozen=True):
+class Renewal(Struct, frozen=True):
     key: tuple[int, str]
     stamp: str
     work: Callable[[], Any]
@@ -60,7 +60,7 @@ class Readings:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._kept = OrderedDict[tuple[int, str], tuple[str, Reading[Any]]]()
-        self._queue: dict[tuple[int, str], Job] = {}
+        self._queue: dict[tuple[int, str], Renewal] = {}
         self._changed = threading.Condition()
         self._working_on: tuple[int, str] | None = None
         self._closed = False
@@ -80,19 +80,21 @@ class Readings:
 
         Without `renew`, it is an up-to-date reading or an empty one, and the thread is not troubled.
         """
-        job = Job((runs[0].id, name), f"{_code_version()}:{digest([self._state(run) for run in runs])}", work)
-        stamp, reading = self._last(job, type_)
-        if stamp == job.stamp:
+        renewal = Renewal(
+            (runs[0].id, name), f"{_code_version()}:{digest([self._state(run) for run in runs])}", work
+        )
+        stamp, reading = self._last(renewal, type_)
+        if stamp == renewal.stamp:
             return reading
         if max(run.slots for run in runs) <= SMALL_SLOTS and time.monotonic() - began_s < _PAGE_WAIT_S:
-            return self._read(job)
+            return self._read(renewal)
         if not renew:
             return Reading()
         moving = any(run.state == "running" for run in runs)
         with self._changed:
             resting = moving and time.time() < reading.read_at_s + reading.took_s * _REST
-            if not resting and job.key != self._working_on:
-                self._queue[job.key] = job
+            if not resting and renewal.key != self._working_on:
+                self._queue[renewal.key] = renewal
                 self._changed.notify()
         return structs.replace(reading, stale=True)
 
@@ -104,22 +106,22 @@ class Readings:
     def _state(self, run: Run) -> list[object]:
         """All that a run's figures depend on."""
         row = msgspec.to_builtins(structs.replace(run, cost_usd=round(run.cost_usd, 8), tended=False))
-        owed = run.plan.traces and readings.first_artifact_owed(self._ledger, run.id)
+        owed = run.plan.traces and artifacts.first_owed(self._ledger, run.id)
         # While it runs, a retry can fail again and leave every count as it was.
         return [row, owed, run.state == "running" and int(time.time() / 2)]
 
-    def _last(self, job: Job, type_: Any) -> tuple[str, Reading[Any]]:
+    def _last(self, renewal: Renewal, type_: Any) -> tuple[str, Reading[Any]]:
         with self._changed:
-            stamp, reading = self._kept.get(job.key, ("", Reading[Any]()))
+            stamp, reading = self._kept.get(renewal.key, ("", Reading[Any]()))
         # Another viewer may have got further.
-        stored = stamp != job.stamp and readings.load(self._ledger, *job.key)
+        stored = stamp != renewal.stamp and readings.load(self._ledger, *renewal.key)
         if (
             stored
             and stored.stamp.startswith(_code_version())
             and stored.document["read_at_s"] > reading.read_at_s
         ):
             stamp, reading = stored.stamp, msgspec.convert(stored.document, Reading[type_])
-            self._keep(job.key, stamp, reading)
+            self._keep(renewal.key, stamp, reading)
         return stamp, reading
 
     def _keep(self, key: tuple[int, str], stamp: str, reading: Reading[Any]) -> None:
@@ -129,14 +131,14 @@ class Readings:
             if len(self._kept) > _KEPT_MAX:
                 self._kept.popitem(last=False)
 
-    def _read(self, job: Job) -> Reading[Any]:
+    def _read(self, renewal: Renewal) -> Reading[Any]:
         began_s, value, problem = time.time(), None, None
         try:
-            value = job.work()
+            value = renewal.work()
         except UsageError as error:
             problem = str(error)
         reading = Reading(value, problem, began_s, time.time() - began_s)
-        self._keep(job.key, job.stamp, reading)
+        self._keep(renewal.key, renewal.stamp, reading)
         return reading
 
     def _work(self) -> None:
@@ -147,16 +149,20 @@ class Readings:
                 if self._closed:
                     return
                 self._working_on = next(iter(self._queue))
-                job = self._queue.pop(self._working_on)
+                renewal = self._queue.pop(self._working_on)
             try:
-                if not (reading := self._read(job)).problem:
+                if not (reading := self._read(renewal)).problem:
                     readings.store(
-                        self._ledger, *job.key, readings.Stored(job.stamp, msgspec.to_builtins(reading))
+                        self._ledger,
+                        *renewal.key,
+                        readings.Stored(renewal.stamp, msgspec.to_builtins(reading)),
                     )
             except LedgerUnavailable:
                 pass  # The page says so, and asks again.
             except Exception:
-                log.exception("Cannot work out %s", job.key[1])
+                log.exception("Cannot work out %s", renewal.key[1])
                 self._keep(
-                    job.key, job.stamp, Reading(problem="This could not be read. The viewer's log says why.")
+                    renewal.key,
+                    renewal.stamp,
+                    Reading(problem="This could not be read. The viewer's log says why."),
                 )

@@ -47,7 +47,7 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("inputs_digest", sa.Text(), nullable=False),
         sa.Column("size", sa.Integer(), nullable=False),
-        sa.Column("prompt_chars", sa.BigInteger(), nullable=False),
+        sa.Column("prompt_bytes", sa.BigInteger(), nullable=False),
         sa.Column("sources", sa.ARRAY(sa.Text()), server_default=sa.text("'{}'"), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("digest", name="case_set_stored_once"),
