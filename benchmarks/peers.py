@@ -60,7 +60,7 @@ def interleaved(jobs, repeats):
 def sweep(run, scale):
     """Each tool's best concurrency. Levels past the first that holds every case would be the same run."""
     best, lines = {}, []
-    for name, size in {OURS: 4096, LM_EVAL: 4096, PYDANTIC: 4096, INSPECT: 256}.items():
+    for name, size in {OURS: 20_000, LM_EVAL: 20_000, PYDANTIC: 4096, INSPECT: 256}.items():
         cases = scaled(size, scale)
         levels = LEVELS[: sum(level < cases for level in LEVELS) + 1]
         run[name](2, levels[0])  # Warms the bytecode and the disk cache.
