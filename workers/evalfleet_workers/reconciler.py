@@ -25,7 +25,7 @@ LEASE_S = 25  # Of a worker that is silent but may be alive: frozen, or cut off.
 GRACE_S = 20  # After a Postgres outage, for workers to commit the answers that they hold.
 LOST_S = 1  # From a task leaving Redis to its claim.
 REPAIR_EVERY_S = 0.5
-SEARCH_EVERY = 10  # Repairs, while a run has plenty of tasks.
+SEARCH_EVERY = 4  # Repairs, while a run has plenty of tasks. It takes two searches to find one lost.
 # Dead letters get this many new rounds: the first after the run's `backoff_max_s`, and each later one further off.
 ROUNDS_MAX = 3
 ROUND_GROWTH = 8
