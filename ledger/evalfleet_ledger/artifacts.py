@@ -5,7 +5,7 @@ from typing import NamedTuple
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.reading.records import case_of
 from evalfleet_ledger.reading.snapshot import Snapshot
-from evalfleet_ledger.slot_ids import PER_RUN, run_range
+from evalfleet_ledger.slot_ids import OURS, PER_RUN, run_range
 from evalfleet_ledger.text import pack, unpack
 
 
@@ -60,15 +60,13 @@ def note_failure(ledger: Ledger, slot_id: int, detail: str) -> None:
 
 def gaps(view: Snapshot) -> tuple[int, str | None]:
     """How many are owed, and why one of them failed."""
-    [(count, detail)] = view.rows(
-        "SELECT count(*), min(detail) FROM artifacts WHERE slot_id BETWEEN :first AND :last"
-    )
+    [(count, detail)] = view.rows(f"SELECT count(*), min(detail) FROM artifacts WHERE {OURS}")
     return count, detail and unpack(detail)
 
 
 def first_owed(ledger: Ledger, run_id: int) -> int | None:
     """It moves as traces are written, which changes a summary and nothing in the run's own row."""
     slot_id: int | None = ledger.value(
-        "SELECT min(slot_id) FROM artifacts WHERE slot_id BETWEEN :first AND :last", **run_range(run_id)
+        f"SELECT min(slot_id) FROM artifacts WHERE {OURS}", **run_range(run_id)
     )
     return slot_id

@@ -14,7 +14,7 @@ from evalfleet_ledger.lifecycle import EVERY_SLOT
 from evalfleet_ledger.outcomes import Reason
 from evalfleet_ledger.plan import Plan
 from evalfleet_ledger.runs import Run
-from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, case_no_sql, run_range
+from evalfleet_ledger.slot_ids import OURS, PER_CASE, PER_RUN, case_no_sql, run_range
 
 Window = tuple[datetime, datetime] | tuple[None, None]
 
@@ -27,9 +27,9 @@ class Kind(NamedTuple):
     in_window: bool
 
 
-_RESULTS = """
+_RESULTS = f"""
     SELECT slot_id, attempt_id, attempt_slot_id, finish, evidence, began_at, scores, no_answer, basis
-    FROM results WHERE slot_id BETWEEN :first AND :last"""
+    FROM results WHERE {OURS}"""
 # An ungraded gap has a paid output too.
 _UNGRADED = """
     SELECT s.id, a.id, a.slot_id, a.outcome, a.evidence, a.started_at AS began_at, NULL, NULL, s.basis

@@ -30,6 +30,8 @@ _CONNECT = {
     "client_encoding": "utf8",
 }
 _POOL_WAIT_S = 60
+# Frees the locks of a client that freezes in mid-transaction.
+IDLE_TIMEOUT = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
 # libpq would end a password at a slash, and quote the rest of it in an error.
 _URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:/]*)(?::(?P<password>[^@]*))?@)?(?P<rest>.*)")
 # Literals and comments are matched so that they are passed over.
@@ -179,10 +181,7 @@ class Ledger(Statements):
             return _rows(connection, sql, params)
 
     def transaction(self) -> AbstractContextManager[Transaction]:
-        # The timeout frees the locks of a client that freezes in mid-transaction.
-        return self._transaction(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '60s'"
-        )
+        return self._transaction(f"BEGIN ISOLATION LEVEL READ COMMITTED; {IDLE_TIMEOUT}")
 
     def snapshot(self) -> AbstractContextManager[Transaction]:
         """A read-only transaction that sees one moment throughout."""

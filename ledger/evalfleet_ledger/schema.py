@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import psycopg
 
-from evalfleet_ledger.database import Ledger
+from evalfleet_ledger.database import IDLE_TIMEOUT, Ledger
 from evalfleet_ledger.errors import UsageError
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def altering(ledger: Ledger) -> Iterator["Connection"]:
     )
     try:
         with engine.begin() as tx:
-            tx.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+            tx.exec_driver_sql(IDLE_TIMEOUT)
             yield tx
     except exc.DBAPIError as error:
         assert isinstance(error.orig, psycopg.Error)

@@ -125,10 +125,7 @@ def _opening_size(item: tuple[Opening, str]) -> int:
 
 
 def _commit_size(commit: Commit) -> int:
-    size = 0
-    for closing in commit.closings:
-        size += len(closing.reply or b"")
-    return size
+    return sum(len(closing.reply or b"") for closing in commit.closings)
 
 
 class Books:

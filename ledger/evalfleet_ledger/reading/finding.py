@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.runs import Run
-from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN, case_no_sql, slot_id
+from evalfleet_ledger.slot_ids import OURS, PER_CASE, PER_RUN, case_no_sql, slot_id
 from evalfleet_ledger.text import pack, pack_json
 
 Show = Literal["all", "wrong", "correct", "gap", "truncated", "refused", "limited", "mismatched"]
@@ -164,7 +164,7 @@ def _hits(run: Run, search: str) -> str:
                    OR CASE WHEN {holds("messages", "json")} THEN {said} END)
             ORDER BY case_no) AS matching
         UNION ALL
-        SELECT slot_id FROM attempts WHERE slot_id BETWEEN :first AND :last
+        SELECT slot_id FROM attempts WHERE {OURS}
           AND ({holds("output")} AND outcome <> 'superseded' OR {holds("detail")})"""
     carried_over = f"""
         UNION ALL

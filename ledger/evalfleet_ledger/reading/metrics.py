@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.reading.totals import PRICED, TOKEN_KINDS
-from evalfleet_ledger.slot_ids import run_range
+from evalfleet_ledger.slot_ids import OURS, run_range
 from evalfleet_ledger.text import unpack
 
 
@@ -70,7 +70,7 @@ def usage(ledger: Ledger, run_id: int) -> RunUsage:
     [row] = ledger.rows(
         f"""SELECT count(*), count(*) - count(input_tokens), count(*) - count(cost_usd),
                    coalesce(bool_or({PRICED}), false), ARRAY[{tokens}]
-            FROM requests WHERE slot_id BETWEEN :first AND :last AND outcome IS NOT NULL""",
+            FROM requests WHERE {OURS} AND outcome IS NOT NULL""",
         **run_range(run_id),
     )
     return RunUsage._make(row)

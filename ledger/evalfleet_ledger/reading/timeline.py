@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from evalfleet_ledger.outcomes import Finish
 from evalfleet_ledger.reading.snapshot import Snapshot
+from evalfleet_ledger.slot_ids import OURS
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _STEPS_S = [
@@ -29,7 +30,7 @@ def steps(view: Snapshot) -> list[Interval]:
         WITH by_second AS MATERIALIZED (
             SELECT floor(date_part('epoch', ended_at))::bigint AS second, count(*) AS ended,
                    count(*) FILTER (WHERE outcome = ANY (CAST(:finishes AS text[]))) AS answered
-            FROM attempts WHERE slot_id BETWEEN :first AND :last AND outcome IS NOT NULL GROUP BY 1
+            FROM attempts WHERE {OURS} AND outcome IS NOT NULL GROUP BY 1
         ), step AS MATERIALIZED (
             SELECT coalesce(min(length), {_STEPS_S[-1]}) AS length FROM unnest(CAST(:lengths AS int[])) AS length
             WHERE length * {_STEPS_MAX} > (SELECT max(second) - min(second) FROM by_second))

@@ -17,6 +17,7 @@ from evalfleet_ledger.reading.graded import (
     to_sums,
 )
 from evalfleet_ledger.reading.snapshot import Snapshot
+from evalfleet_ledger.slot_ids import OURS
 from evalfleet_ledger.text import unpack
 
 
@@ -98,9 +99,7 @@ def gap_counts(view: Snapshot) -> list[GapCount]:
 
 def attempt_counts(view: Snapshot) -> dict[str | None, int]:
     """By outcome. None: still running."""
-    rows = view.rows(
-        "SELECT outcome, count(*) FROM attempts WHERE slot_id BETWEEN :first AND :last GROUP BY 1"
-    )
+    rows = view.rows(f"SELECT outcome, count(*) FROM attempts WHERE {OURS} GROUP BY 1")
     return {row[0]: row[1] for row in rows}
 
 
@@ -143,7 +142,7 @@ def bills(view: Snapshot) -> list[Bill]:
             SELECT role, served_model, {_LATENCY} AS ms, count(*) AS n, count(input_tokens) AS with_usage,
                    count(cost_usd) AS with_cost, bool_or({PRICED}) AS priced, sum(cost_usd) AS cost_usd,
                    {", ".join(f"sum({kind}_tokens) AS {kind}_tokens" for kind in TOKEN_KINDS)}
-            FROM requests WHERE slot_id BETWEEN :first AND :last GROUP BY 1, 2, 3
+            FROM requests WHERE {OURS} GROUP BY 1, 2, 3
         ) AS by_latency GROUP BY 1, 2""")
     return [
         Bill._make([role, served and unpack(served), *sums, dict(latencies or ())])

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, Self
 
-from evalfleet.terminal import console, harmless
+from evalfleet.terminal import console, harmless, tell
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -51,7 +51,7 @@ class Progress:
             self._draw(self._live, runs, note)
             return
         if note and note != self._note:
-            print(harmless(note), file=sys.stderr)
+            tell(note)
         self._note = note
         if now >= self._print_at:
             # Ever less often, so that a run of days leaves a log that can be read.

@@ -1,6 +1,5 @@
 """`run` and `requeue`, from start to report."""
 
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
@@ -10,7 +9,7 @@ from evalfleet import environment
 from evalfleet.connect import Fleet, open_fleet
 from evalfleet.running.local_workers import LocalWorkers
 from evalfleet.running.options import Options, Stop
-from evalfleet.terminal import harmless
+from evalfleet.terminal import tell
 from evalfleet_ledger.errors import UsageError
 
 # The rest is imported once the first worker is starting, which then takes no time of its own.
@@ -115,7 +114,7 @@ def _fill(fleet: Fleet, launched: "Launched", local: LocalWorkers, options: Opti
         ["Handed over to the fleet. `evalfleet status` shows how it goes."] if options.detach else []
     )
     for note in launched.notes + handed_over if options.progress else ():
-        print(harmless(note), file=sys.stderr)
+        tell(note)
     finished = True
     if not options.detach:
         with Progress() if options.progress else nullcontext() as progress:

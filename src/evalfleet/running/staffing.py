@@ -39,27 +39,31 @@ class Staffing:
         self.note = _first_note(going, beats)
         if unstaffed and waited_s > 5:
             self.note = self.note or "No worker is able to fill this run."
-        own = [beat for beat in beats if beat.name in map(leases.worker_name, local.pids)]
-        for run in unstaffed:
-            if local.crashes >= CRASHES_MAX:
+        if local.crashes >= CRASHES_MAX:
+            for run in unstaffed:
                 lifecycle.pause(
                     fleet.ledger, run.id, "crash: its workers keep crashing; see their errors above."
                 )
-            # By then a fleet's workers have had time to take it up.
-            elif waited_s > 3 and (why := _first_note([run], own)):
-                lifecycle.pause(fleet.ledger, run.id, f"unable: this command's worker {why}")
-        if local.crashes < CRASHES_MAX:
+        else:
+            own = [beat for beat in beats if beat.name in map(leases.worker_name, local.pids)]
+            for run in unstaffed if waited_s > 3 else ():  # Time for a fleet's workers to take it up.
+                if why := _first_note([run], own):
+                    lifecycle.pause(fleet.ledger, run.id, f"unable: this command's worker {why}")
+            if self._workers is not None:
+                self._keep(self._workers)
             # A fleet's workers take a moment to notice a new run.
-            needed = len(own) == len(beats) or (unstaffed and waited_s > 1)
-            order = {
-                "database_url": fleet.servers.database_url,
-                "broker_url": fleet.servers.broker_url,
-                "ledger_id": fleet.ledger.id,
-                "runs": self._run_ids,
-            }
-            if self._workers is not None or needed:
-                local.keep(useful_workers(going) if self._workers is None else self._workers, order)
+            elif len(own) == len(beats) or (unstaffed and waited_s > 1):
+                self._keep(useful_workers(going))
         self._due_at = time.monotonic() + EVERY_S
+
+    def _keep(self, count: int) -> None:
+        order = {
+            "database_url": self._fleet.servers.database_url,
+            "broker_url": self._fleet.servers.broker_url,
+            "ledger_id": self._fleet.ledger.id,
+            "runs": self._run_ids,
+        }
+        self._local.keep(count, order)
 
 
 def _first_note(runs: list[Run], beats: list[leases.Heartbeat]) -> str | None:
