@@ -52,6 +52,7 @@ class Ask(msgspec.Struct):
     tokens_each: float = 0
     held: int = 0
     hold_ms: float = 0
+    resumes: int = 0  # As of its last call.
     untried: bool = False
     # What it wants.
     waiting: int = 0
@@ -126,7 +127,7 @@ class Gate:
         self._first_tries: deque[asyncio.Future[Permit | None]] = deque()
         self._retries: deque[asyncio.Future[Permit | None]] = deque()
         self._woken = asyncio.Event()
-        self._turn = 0
+        self._turn = self._resumes = 0
         self._reported_at = float("-inf")
         self._reported_held = 0
 
@@ -235,6 +236,7 @@ class Gate:
         )
         ask.tokens_each = self.tokens_each
         ask.held, ask.hold_ms = self.held, max(0, self.hold_until - now) * 1000
+        ask.resumes = self._resumes
         for line in (self._first_tries, self._retries):
             while line and line[0].done():
                 line.popleft()
@@ -245,10 +247,12 @@ class Gate:
         ask.room = room
         messages: list[tuple[bytes, Permit]] = []
         try:
-            permits, popped, wait_ms, outage, stalled_ms = await self._script(
+            permits, popped, wait_ms, outage, stalled_ms, self._resumes = await self._script(
                 keys=self._keys + queues, args=[msgspec.json.encode(ask)]
             )
             self._reported_at, self.outage, self.stalled_s = now, bool(outage), stalled_ms / 1000
+            if self._resumes > ask.resumes:
+                self.hold_until = 0
             self.held += len(popped)
             # Counting empty calls too could fall into step with the runs, and give one of them every turn.
             self._turn += bool(popped)
@@ -277,13 +281,7 @@ def _rotated(items: list[str], turn: int) -> list[str]:
 
 def forget_trouble(broker: Broker, route_key: str) -> None:
     """Give a route a clean start, once its user has mended whatever paused their run."""
-    with broker.client() as client:
-        client.hdel(
-            broker.key("route", route_key),
-            "window",
-            "refusals",
-            "rounds",
-            "hold_until",
-            "streak",
-            "failing_since",
-        )
+    key = broker.key("route", route_key)
+    with broker.client() as client, client.pipeline() as pipe:
+        pipe.hdel(key, "window", "refusals", "rounds", "hold_until", "streak", "failing_since")
+        pipe.hincrby(key, "resumes").expire(key, 60).execute()

@@ -6,10 +6,11 @@
 --            refusals, rounds, hold_until  throttling since the last success
 --            streak, probe_at              first tries that failed since the last success
 --            failing_since
+--            resumes                       how often a paused run has given it a clean start
 -- KEYS[2]  worker -> "held hungry expiry". A worker states its total each time, so a wipe heals itself.
 -- KEYS[3:] queues: `retry_queues` of retries, then those of untried slots
 -- ARGV[1]  limits.Ask, as JSON
--- Returns  permits for those waiting, messages, ms to wait, whether there is an outage, ms stalled
+-- Returns  permits for those waiting, messages, ms to wait, whether there is an outage, ms stalled, resumes
 local OUTAGE_STREAK, HOLDER_TTL_MS, SILENT_MS, BURST_S = 20, 5000, 1500, 0.5
 local GROWTH, CALM_MS, REST_MAX_MS = 0.03, 8000, 4000
 
@@ -17,11 +18,13 @@ local ask = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
 local state = {requests = 1, tokens = 0, filled_at = now, window = 0, shrunk_at = 0, refusals = 0, rounds = 0,
-               grow_at = 0, hold_until = 0, streak = 0, probe_at = 0, failing_since = 0}
+               grow_at = 0, hold_until = 0, streak = 0, probe_at = 0, failing_since = 0, resumes = 0}
 local stored = redis.call('HGETALL', KEYS[1])
 for i = 1, #stored, 2 do state[stored[i]] = tonumber(stored[i + 1]) end
 -- After a wipe, wait for the other workers to say what they hold.
 if #stored == 0 and ask.seen then state.hold_until = now + 1000 end
+-- A worker repeats its hold so that it outlasts a wipe, but it must not outlast a resume.
+if state.resumes > ask.resumes then ask.hold_ms = 0 end
 
 -- Silence alone may be a busy worker, and a missing subscription alone a live one that is reconnecting.
 local function gone(worker, expiry)
@@ -77,7 +80,7 @@ end
 state.hold_until = math.max(state.hold_until, now + ask.hold_ms)
 -- With nothing untried left there is nothing to protect: a few bad cases at a run's end are no outage.
 local outage = state.streak >= OUTAGE_STREAK and ask.untried
-if state.failing_since == 0 and (ask.refusals > 0 or outage) then state.failing_since = now end
+if state.failing_since == 0 and (ask.refusals > 0 or ask.hold_ms > 0 or outage) then state.failing_since = now end
 
 -- How many may start now, and if none, how long to wait.
 local limit = state.window > 0 and math.min(ask.concurrency, math.floor(state.window)) or ask.concurrency
@@ -144,4 +147,5 @@ redis.call('HSET', KEYS[1], unpack(fields))
 redis.call('PEXPIRE', KEYS[1], math.ceil(math.max(0, state.hold_until - now)) + 60000)
 
 local stalled = state.failing_since > 0 and (outage or now < state.hold_until)
-return {permits, messages, math.ceil(wait_ms), outage and 1 or 0, stalled and math.ceil(now - state.failing_since + 1) or 0}
+return {permits, messages, math.ceil(wait_ms), outage and 1 or 0,
+        stalled and math.ceil(now - state.failing_since + 1) or 0, state.resumes}

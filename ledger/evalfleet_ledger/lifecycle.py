@@ -167,6 +167,19 @@ def pause(ledger: Ledger, run_id: int, reason: str) -> None:
     ledger.rows("SELECT pause_run(:run, :reason)", run=run_id, reason=pack(reason))
 
 
+def give_up(ledger: Ledger, run_id: int, reason: str, after_s: float) -> bool:
+    """Pause a run, unless it began or was resumed less than `after_s` ago. Returns whether it is paused."""
+    return bool(
+        ledger.rows(
+            """SELECT pause_run(id, :reason) FROM runs
+            WHERE id = :run AND extract(epoch FROM now() - resumed_at) > :after_s FOR NO KEY UPDATE""",
+            run=run_id,
+            reason=pack(reason),
+            after_s=after_s,
+        )
+    )
+
+
 def stop(ledger: Ledger, run_ids: list[int]) -> None:
     """The command that was filling these runs is leaving. Nobody spends on them until it is run again."""
     ledger.rows("UPDATE runs SET status = 'stopped' WHERE id = ANY(:ids) AND status = 'active'", ids=run_ids)

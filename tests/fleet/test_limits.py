@@ -5,7 +5,9 @@ import threading
 from itertools import pairwise
 
 from benchmarks.provider_limits import busiest, concurrency_limited, rate_limited, tokens
+from evalfleet.evalfile import load
 from evalfleet.simulator import Reply
+from evalfleet_broker.connection import Broker
 from tests.fleet.support import after, attach, log_of, models, peak, reports, start_workers
 from tests.support.project import number_in, question, solve
 from tests.support.waiting import wait_until
@@ -93,6 +95,40 @@ def test_endless_throttling_and_an_endless_outage_pause_and_then_resume(project)
 
     project.sim.respond = solve
     assert {run["results"] for run in reports(attach(project)).values()} == {200}
+
+
+def test_a_long_retry_after_pauses_and_a_worker_that_stayed_busy_forgets_it_on_resume(project):
+    start_workers(project, 1)
+    release = threading.Event()
+    faults = {
+        "other": Reply(hold=release),
+        "throttled": Reply.throttled(3600),
+        "down": Reply.error(503, headers={"Retry-After": "3600"}),
+    }
+    project.sim.respond = lambda seen: faults[seen.model] if seen.model in faults else solve(seen)
+    project.write(1, file="other.yaml", name="other", models=models(project, other={}))
+    other = attach(project, "other.yaml")
+    wait_until(lambda: log_of(project, "other"))
+    routes = models(project, throttled={}, down={})
+    project.write(models=routes, retry={"give_up_after_s": 0.5})
+    assert {run["state"] for run in reports(attach(project), 3).values()} == {"paused"}
+
+    del faults["throttled"], faults["down"]
+    project.write(models=routes)
+    assert {run["results"] for run in reports(attach(project)).values()} == {4}
+    release.set()
+    other.wait()
+
+
+def test_a_route_s_trouble_from_before_a_run_does_not_use_up_its_patience(project):
+    start_workers(project, 1)
+    project.write()
+    route = load(project.folder / "eval.yaml").plans[0].route
+    with Broker(project.servers.broker_url, project.ledger.id) as broker, broker.client() as client:
+        client.hset(broker.key("route", route.key), "failing_since", 1)
+    refusals = [Reply.throttled(1)]
+    project.sim.respond = lambda seen: refusals.pop() if refusals else solve(seen)
+    assert attach(project).wait().report["results"] == 4
 
 
 def test_an_outage_is_waited_out_or_failed_over_and_bad_cases_at_the_end_are_none(project):

@@ -189,8 +189,9 @@ class Worker:
                     f"{kind}: no request to {route.model} at {route.base_url} has succeeded for {limit_s:g} s "
                     "(retry.give_up_after_s). Run again when it is back."
                 )
-                await asyncio.to_thread(lifecycle.pause, self._ledger, job.run.id, reason)
-                job.halt()
+                # The route's trouble may be older than this run, or than its resume.
+                if await asyncio.to_thread(lifecycle.give_up, self._ledger, job.run.id, reason, limit_s):
+                    job.halt()
 
 
 async def _first(*awaitables: Awaitable[object]) -> None:
