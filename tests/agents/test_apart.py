@@ -2,13 +2,17 @@
 
 import asyncio
 import contextvars
+import socket
 import threading
+from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 import uvloop
 
 from evalfleet_workers.agents import apart
 from evalfleet_workers.agents.apart import Apart, on_loop
+from evalfleet_workers.agents.loop import AgentLoop, Bell
 from tests.support.waiting import wait_until
 
 MARK = contextvars.ContextVar("mark", default=None)
@@ -59,6 +63,18 @@ def test_a_loop_with_something_left_on_it_is_closed(leave):
     [loop] = run_all([work])
     wait_until(loop.is_closed)
     assert not apart._idle
+
+
+def test_asyncio_still_wakes_a_loop_through_the_private_method_that_we_override():
+    changed = "asyncio has changed how it wakes a loop: see AgentLoop._write_to_self. Agents would hang."
+    bell, (ours, theirs) = Mock(Bell), socket.socketpair()
+    with ours, theirs, closing(AgentLoop(bell)) as loop:
+        loop.call_soon_threadsafe(int)
+        assert bell.ring.call_count == 1, changed
+        loop.add_reader(ours, int)
+        assert not loop._waiting.select(0), "The bell was enough, yet the loop's pipe was written to."
+        loop.call_soon_threadsafe(int)
+        assert loop._waiting.select(0), changed
 
 
 def test_an_agent_with_pipes_of_its_own_is_woken_by_them_and_by_the_worker():

@@ -97,7 +97,10 @@ class AgentLoop(asyncio.SelectorEventLoop):
         return super().run_in_executor(*args)
 
     def _write_to_self(self) -> None:
-        """How asyncio wakes a loop from another thread."""
+        """How asyncio wakes a loop from another thread. The name is private, so test_apart.py watches it.
+
+        The public `call_soon_threadsafe` cannot queue a callback without the system call that this saves.
+        """
         self._waiting.bell.ring()
         if self._waiting.in_use:
             super()._write_to_self()  # type: ignore[misc]
