@@ -106,7 +106,7 @@ def test_two_versions_of_one_module_stay_apart(tmp_path, write):
             """,
         )
         root = str(tmp_path / version)
-        found = sources.scan(root, ["my-agent.py"])
+        found = sources.Files(root).scan(["my-agent.py"])
         assert [each.path for each in found] == ["my-agent.py", "tools/__init__.py", "tools/inner.py"]
         loaded.append(loading.load(root, "my-agent.py:word", found))
         write(f"{version}/tools/inner.py", "raise SystemExit")

@@ -1,4 +1,6 @@
+import ast
 import json
+from unittest.mock import Mock
 
 import pytest
 
@@ -188,6 +190,17 @@ def test_an_agent_is_not_given_credit_for_the_id_or_the_target(make, tmp_path):
     with_agent = make(agent="agent.py:solve", **keys)
     assert with_agent.plans[0].agent.not_input == ("a", "n")
     assert with_agent.source_digest() != make(**keys).source_digest()
+
+
+def test_an_agents_code_is_parsed_once_for_its_files_and_its_columns(make, tmp_path, monkeypatch):
+    code = "async def solve(case, ctx):\n    return open('hint.txt').read() + case.id\n"
+    (tmp_path / "agent.py").write_text(code)
+    (tmp_path / "hint.txt").write_text("Think.")
+    monkeypatch.setattr(ast, "parse", parse := Mock(wraps=ast.parse))
+    loaded = make(agent="agent.py:solve", dataset={"path": "d.jsonl", "id": "n"})
+    assert [source.path for source in loaded.plans[0].agent.sources] == ["agent.py", "hint.txt"]
+    assert loaded.unread_columns == ("a",)
+    assert [call.args[0] for call in parse.call_args_list].count(code.encode()) == 1
 
 
 @pytest.mark.parametrize("id_key", [{}, {"id": "q"}])

@@ -82,7 +82,7 @@ def test_schema_and_fields(options, target, reply, score, why):
 def test_a_schema_file(tmp_path):
     (tmp_path / "person.json").write_text(json.dumps(PERSON), encoding="utf-8-sig")
     built = grader("json", schema="person.json")
-    planned = sources.scan(str(tmp_path), built.files)
+    planned = sources.Files(str(tmp_path)).scan(built.files)
     built.prepare(str(tmp_path), planned)
     assert [grade(built, [], reply).score for reply in (ADA, "{}")] == [1, 0]
     (tmp_path / "person.json").write_text("{}")

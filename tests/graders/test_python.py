@@ -44,7 +44,7 @@ def stick(path):
 def prepared(folder, name="check", source=USER, **options):
     (folder / "user.py").write_text(source)
     built = grader("python", function=f"user.py:{name}", **options)
-    built.prepare(str(folder), sources.scan(str(folder), built.files))
+    built.prepare(str(folder), sources.Files(str(folder)).scan(built.files))
     return built
 
 
@@ -177,7 +177,7 @@ def test_a_bad_file_is_refused(tmp_path, source, options, message):
 
 def test_a_changed_file_never_grades(tmp_path):
     built = prepared(tmp_path)
-    planned = sources.scan(str(tmp_path), built.files)
+    planned = sources.Files(str(tmp_path)).scan(built.files)
     (tmp_path / "user.py").write_text("def check(case, output): return 1")
     assert "user.py changed" in grade_all(built, ["0"])[0].detail
     with pytest.raises(sources.Changed):

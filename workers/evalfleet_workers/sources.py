@@ -7,6 +7,7 @@ import os.path
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from evalfleet_ledger.errors import UsageError
 from evalfleet_ledger.plan import Source
@@ -52,30 +53,49 @@ def current(root: str, planned: Iterable[Source]) -> list[Source]:
     return [Source(source.path, digest(read(root, source.path))) for source in planned]
 
 
-def scan(root: str, paths: Iterable[str]) -> tuple[Source, ...]:
-    """These files, and all that the Python files among them import from the user's own folders."""
-    found: dict[str, str | None] = {}
-    left = [(path, _import_folders(root, path)) for path in sorted(map(os.path.normpath, paths))]
-    codes: list[tuple[str, ast.Module, list[str]]] = []
-    while left:
-        path, folders = left.pop()
-        if path in found:
-            continue
-        if len(found) == FILES_MAX:
-            raise UsageError(
-                f"It uses over {FILES_MAX:,} files. Install the libraries among them as packages."
-            )
-        content = read(root, path)
-        found[path] = digest(content)
-        if content and path.endswith(".py"):
-            tree = _parse(path, content)
-            codes.append((path, tree, folders))
-            # One file's change to sys.path serves the imports of the files before it too.
-            added = [each for each in _added_folders(root, path, tree) if each not in folders]
-            folders += added
-            for code in codes if added else codes[-1:]:
-                left += ((each, code[2]) for each in _imports(root, *code))
-    return tuple(Source(path, found[path]) for path in sorted(found))
+class File(NamedTuple):
+    digest: str | None
+    tree: ast.Module | None  # None: it holds no Python.
+
+
+class Files(dict[str, File]):
+    """By path, each read and parsed once: what is learnt from a file is true of the bytes that were digested."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def __missing__(self, path: str) -> File:
+        content = read(self.root, path)
+        tree = _parse(path, content) if content and path.endswith(".py") else None
+        return self.setdefault(path, File(digest(content), tree))
+
+    def trees(self, scanned: Iterable[Source]) -> Iterator[tuple[str, ast.Module]]:
+        for source in scanned:
+            if source.path.endswith(".py") and (tree := self[source.path].tree):
+                yield source.path, tree
+
+    def scan(self, paths: Iterable[str]) -> tuple[Source, ...]:
+        """These files, and all that the Python files among them import from the user's own folders."""
+        found: set[str] = set()
+        left = [(path, _import_folders(self.root, path)) for path in sorted(map(os.path.normpath, paths))]
+        codes: list[tuple[str, ast.Module, list[str]]] = []
+        while left:
+            path, folders = left.pop()
+            if path in found:
+                continue
+            if len(found) == FILES_MAX:
+                raise UsageError(
+                    f"It uses over {FILES_MAX:,} files. Install the libraries among them as packages."
+                )
+            found.add(path)
+            if tree := self[path].tree:
+                codes.append((path, tree, folders))
+                # One file's change to sys.path serves the imports of the files before it too.
+                added = [each for each in _added_folders(self.root, path, tree) if each not in folders]
+                folders += added
+                for code in codes if added else codes[-1:]:
+                    left += ((each, code[2]) for each in _imports(self.root, *code))
+        return tuple(Source(path, self[path].digest) for path in sorted(found))
 
 
 def _parse(path: str, content: bytes) -> ast.Module:

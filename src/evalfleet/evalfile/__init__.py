@@ -12,6 +12,7 @@ from evalfleet.evalfile.plans import build_graders, build_plans
 from evalfleet.evalfile.routes import check_key
 from evalfleet.evalfile.schema import EvalEntry, parse_duration
 from evalfleet_ledger.plan import Case, Plan
+from evalfleet_workers.sources import Files
 
 __all__ = ["Eval", "from_dict", "load", "parse_duration"]
 
@@ -29,9 +30,10 @@ class Eval:
     def __init__(self, document: Document) -> None:
         written = convert(document, document.root, EvalEntry, ())
         entry = msgspec.convert(written, EvalEntry)
-        graders = build_graders(document, entry, written.get("graders", []))
+        files = Files(str(document.path.parent.resolve()))
+        graders = build_graders(document, entry, written.get("graders", []), files)
         self._document = document
-        self._placed = build_plans(document, entry, written, tuple(spec for spec, _ in graders))
+        self._placed = build_plans(document, entry, written, tuple(spec for spec, _ in graders), files)
         self._source = CaseSource(document, entry, graders)
 
         self.path: Path = document.path
@@ -39,8 +41,12 @@ class Eval:
         self.outputs = {plan.label: outputs for plan, _, outputs in self._placed if outputs}
         self.name: str = self.plans[0].eval
         self.dataset_label: str = self._source.dataset.label
-        self.id_column: str | None = self._source.id_column
-        self.has_ids: bool = self.id_column is not None
+        self.has_ids: bool = self._source.id_column is not None
+        self.unread_columns: tuple[str, ...] | None = None  # By its agent, if it has one.
+        if agent := next((plan.agent for plan in self.plans if plan.agent), None):
+            from evalfleet_workers.agents.inputs import unread_columns
+
+            self.unread_columns = unread_columns(files, agent, self._source.id_column)
 
     def cases(self) -> Iterator[tuple[int, Case]]:
         """Each case with its line in the dataset, streamed. A bad row raises UsageError when reached."""

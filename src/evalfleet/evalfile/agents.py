@@ -13,19 +13,14 @@ from evalfleet_ledger.plan import AgentSpec, Source
 from evalfleet_workers import sources
 
 
-def root_of(document: Document) -> str:
-    return str(document.path.parent.resolve())
-
-
-def user_files(document: Document, paths: Sequence[str]) -> tuple[Source, ...]:
-    root = root_of(document)
+def user_files(files: sources.Files, paths: Sequence[str]) -> tuple[Source, ...]:
     for path in paths:
-        if not Path(root, path).is_file():
-            raise UsageError(f"{Path(root, path)} is not a file. Paths are relative to the eval file.")
-    return sources.scan(root, paths)
+        if not Path(files.root, path).is_file():
+            raise UsageError(f"{Path(files.root, path)} is not a file. Paths are relative to the eval file.")
+    return files.scan(paths)
 
 
-def build_agent(document: Document, entry: EvalEntry) -> AgentSpec | None:
+def build_agent(document: Document, entry: EvalEntry, files: sources.Files) -> AgentSpec | None:
     if entry.agent is None:
         if entry.helpers:
             raise document.error(("helpers",), "only an agent can call these. Add `agent`, or remove them.")
@@ -38,16 +33,16 @@ def build_agent(document: Document, entry: EvalEntry) -> AgentSpec | None:
         path, name = sources.split_entry(agent.function)
         skills = {key: os.path.normpath(value) for key, value in sorted(agent.skills.items())}
         listed = [path, *skills.values(), *agent.files]
-        files, variables = inputs.named_in(root_of(document), user_files(document, listed))
-        files.discard(document.path.name)  # Its keys are compared one by one.
+        named, variables = inputs.named_in(files, user_files(files, listed))
+        named.discard(document.path.name)  # Its keys are compared one by one.
         spec = AgentSpec(
             entry=f"{path}:{name}",
-            sources=(*variables, *user_files(document, [*listed, *files])),
+            sources=(*variables, *user_files(files, [*listed, *named])),
             skills=skills,
             max_turns=agent.max_turns,
             max_tokens=agent.max_tokens,
             timeout_s=float(agent.timeout_s),
         )
         with redirect_stdout(sys.stderr):  # What its file prints is no part of a command's data.
-            Program(root_of(document), spec)  # A mistake shows now, and not on a worker.
+            Program(files.root, spec)  # A mistake shows now, and not on a worker.
     return spec

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from evalfleet.evalfile.agents import build_agent, root_of, user_files
+from evalfleet.evalfile.agents import build_agent, user_files
 from evalfleet.evalfile.document import Document, Place, is_one_line
 from evalfleet.evalfile.outputs import Outputs
 from evalfleet.evalfile.routes import build_route
@@ -15,6 +15,7 @@ from evalfleet_ledger.errors import UsageError, suggest
 from evalfleet_ledger.plan import GraderSpec, OutcomePolicy, Plan, RetryPolicy, Route
 from evalfleet_workers import graders
 from evalfleet_workers.prices import has_price
+from evalfleet_workers.sources import Files
 
 Graders = list[tuple[GraderSpec, graders.Grader]]
 
@@ -34,7 +35,9 @@ def _claim_name(document: Document, place: Place, name: str, taken: dict[str, Pl
     taken[name] = place
 
 
-def build_graders(document: Document, entry: EvalEntry, written: list[dict[str, Any]]) -> Graders:
+def build_graders(
+    document: Document, entry: EvalEntry, written: list[dict[str, Any]], files: Files
+) -> Graders:
     built: Graders = []
     names: dict[str, Place] = {}
     for at, (item, keys) in enumerate(zip(entry.graders, written, strict=True)):
@@ -43,8 +46,8 @@ def build_graders(document: Document, entry: EvalEntry, written: list[dict[str, 
         spec = GraderSpec(type=item.type, name=item.name or item.type, options=options)
         try:
             grader = graders.build(spec)
-            files = user_files(document, grader.files)
-            grader.prepare(root_of(document), files)
+            sources = user_files(files, grader.files)
+            grader.prepare(files.root, sources)
         except UsageError as error:
             # Point at the option that the message names first.
             named = [word for word in re.findall(r"\w+", str(error)) if word in options]
@@ -63,7 +66,7 @@ def build_graders(document: Document, entry: EvalEntry, written: list[dict[str, 
             )
         route = item.model and build_route(document, (*place, "model"), keys["model"])
         built.append(
-            (msgspec.structs.replace(spec, version=grader.version, route=route, sources=files), grader)
+            (msgspec.structs.replace(spec, version=grader.version, route=route, sources=sources), grader)
         )
     for name in entry.gate:
         if name not in names:
@@ -98,7 +101,7 @@ def _traces(document: Document, traces: str | None) -> str | None:
 
 
 def build_plans(
-    document: Document, entry: EvalEntry, written: dict[str, Any], specs: tuple[GraderSpec, ...]
+    document: Document, entry: EvalEntry, written: dict[str, Any], specs: tuple[GraderSpec, ...], files: Files
 ) -> list[Placed]:
     if not entry.models:
         raise document.error(("models",), "is empty. Add a model, such as `- model: my-model`.")
@@ -106,7 +109,7 @@ def build_plans(
     with document.at(("resume", "assume_unchanged_within")):
         window_s = parse_duration(window) if window else None
 
-    agent = build_agent(document, entry)
+    agent = build_agent(document, entry, files)
     helpers = {
         name: build_route(document, ("helpers", name), keys)
         for name, keys in sorted(written.get("helpers", {}).items())
@@ -134,7 +137,7 @@ def build_plans(
             fallbacks=tuple(fallbacks),
             agent=None if outputs else agent,
             helpers={} if outputs else helpers,
-            root=root_of(document),
+            root=files.root,
             repetitions=entry.repetitions,
             graders=specs,
             outcomes=msgspec.convert(entry.outcomes, OutcomePolicy, from_attributes=True),

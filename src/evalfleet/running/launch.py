@@ -57,12 +57,8 @@ def launch(fleet: Fleet, evaluation: Eval, options: Options, down: Mapping[str, 
 
 
 def store_cases(tx: Transaction, evaluation: Eval) -> CaseSet:
-    source, unread = evaluation.source_digest(), None
-    plan = next((plan for plan in evaluation.plans if plan.agent), None)
-    if plan and plan.agent:
-        from evalfleet_workers.agents.inputs import unread_columns
-
-        unread = unread_columns(plan.root, plan.agent, evaluation.id_column)
+    source, unread = evaluation.source_digest(), evaluation.unread_columns
+    if unread is not None:
         source = digest([source, unread])
     return case_sets.known(tx, source) or case_sets.store(
         tx,

@@ -21,7 +21,7 @@ _WRITES = re.compile(r"(save|write_)\w*|to_(csv|json|parquet)|rename")
 _WRITING_MODE = re.compile(r"[rbt]*[wax+][bt+]*")
 
 
-def named_in(root: str, code: Iterable[Source]) -> tuple[set[str], list[Source]]:
+def named_in(files: sources.Files, code: Iterable[Source]) -> tuple[set[str], list[Source]]:
     """The paths of the files, and the variables as sources that cannot be checked.
 
     A variable may be a prompt or a job's number. A digest of it would buy every answer again for the second.
@@ -29,14 +29,14 @@ def named_in(root: str, code: Iterable[Source]) -> tuple[set[str], list[Source]]
     read: set[str] = set()
     written: set[str] = set()
     variables: set[str] = set()
-    for source, tree in _parsed(root, code):
+    for path, tree in files.trees(code):
         for writes, words in _file_uses(tree):
-            (written if writes else read).update(_files(root, os.path.dirname(source.path), words))  # noqa: PTH120
+            (written if writes else read).update(_files(files.root, os.path.dirname(path), words))  # noqa: PTH120
         variables.update(name for name in _variables(tree) if not _OPERATIONAL.search(name))
     return read - written, [Source(VARIABLE + name, None) for name in sorted(variables)]
 
 
-def unread_columns(root: str, agent: AgentSpec, id_column: str | None) -> tuple[str, ...]:
+def unread_columns(files: sources.Files, agent: AgentSpec, id_column: str | None) -> tuple[str, ...]:
     """The id's and the target's columns are no input, unless the agent's code reads one.
 
     Rows that differ only in an id, by which it finds its task, would otherwise get each other's outputs.
@@ -44,7 +44,7 @@ def unread_columns(root: str, agent: AgentSpec, id_column: str | None) -> tuple[
     parameters = {"case"}
     attributes: set[tuple[str, str]] = set()
     texts: set[object] = set()
-    for _, tree in _parsed(root, agent.sources):
+    for _, tree in files.trees(agent.sources):
         for node in ast.walk(tree):
             match node:
                 case ast.AsyncFunctionDef(name, ast.arguments(args=[first, *_])):
@@ -61,12 +61,6 @@ def unread_columns(root: str, agent: AgentSpec, id_column: str | None) -> tuple[
     if "id" in used:
         texts.add(id_column)
     return tuple(column for column in agent.not_input if column not in texts)
-
-
-def _parsed(root: str, code: Iterable[Source]) -> Iterator[tuple[Source, ast.Module]]:
-    for source in code:
-        if source.path.endswith(".py") and (content := sources.read(root, source.path)):
-            yield source, ast.parse(content)
 
 
 def _called(call: ast.Call) -> str:
