@@ -32,6 +32,7 @@ _CONNECT = {
 _POOL_WAIT_S = 60
 # Frees the locks of a client that freezes in mid-transaction.
 IDLE_TIMEOUT = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
+# Hosting services hand out postgres://, and SQLAlchemy users add a driver.
 # libpq would end a password at a slash, and quote the rest of it in an error.
 _URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:/]*)(?::(?P<password>[^@]*))?@)?(?P<rest>.*)")
 # Literals and comments are matched so that they are passed over.
@@ -66,7 +67,8 @@ def _settings(url: str) -> dict[str, Any]:
             settings = conninfo_to_dict(f"postgresql://{place}?{query}")
     if not parts or settings is None or not re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
         raise UsageError(
-            "EVALFLEET_DATABASE_URL is not a PostgreSQL URL. Write it as postgresql://user:password@host/name."
+            "EVALFLEET_DATABASE_URL is not a PostgreSQL URL. "
+            "Write it as postgresql://USER:PASSWORD@HOST:5432/DATABASE."
         )
     return _CONNECT | {key: unquote(parts[key]) for key in ("user", "password") if parts[key]} | settings
 

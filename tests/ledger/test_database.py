@@ -49,6 +49,11 @@ def test_one_lost_connection_renews_them_all(empty):
     assert empty.value("SELECT 1") == 1
 
 
+@pytest.mark.parametrize("scheme", ["postgresql", "postgres", "postgresql+psycopg"])
+def test_each_usual_scheme_is_taken(scheme):
+    assert str(Ledger(f"{scheme}://me@127.0.0.1:9/db")) == "127.0.0.1:9/db"
+
+
 @pytest.mark.parametrize("password", ["hush", "hu/sh", "hu?sh#", "hu%40sh", "hu:sh%"])
 def test_password_is_never_shown(password):
     assert str(Ledger(f"postgresql://me:{password}@127.0.0.1:9/db?sslmode=require")) == "127.0.0.1:9/db"

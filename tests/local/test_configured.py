@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from evalfleet.connect import open_fleet
 from evalfleet.local import Servers, down, open_servers, up
 from evalfleet_ledger.errors import UsageError
 
@@ -16,9 +17,8 @@ def nothing_is_created(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("scheme", ["postgresql", "postgres", "postgresql+psycopg"])
-def test_configured_urls_are_used(monkeypatch, scheme):
-    monkeypatch.setenv(DATABASE, f"{scheme}://u@127.0.0.1/db")
+def test_configured_urls_are_used(monkeypatch):
+    monkeypatch.setenv(DATABASE, "postgresql://u@127.0.0.1/db")
     monkeypatch.setenv(BROKER, "rediss://127.0.0.1/0")
     with open_servers(create=False) as servers:
         servers.revive()
@@ -38,20 +38,26 @@ def test_database_alone_is_enough_without_a_broker(monkeypatch):
     [
         ("postgresql://127.0.0.1/db", "", f"{BROKER} is not"),
         ("", "redis://127.0.0.1", f"{DATABASE} is not"),
-        ("mysql://u:secret@127.0.0.1/db", "redis://127.0.0.1", f"{DATABASE} must look like"),
+        ("mysql://u:secret@127.0.0.1/db", "redis://127.0.0.1", f"{DATABASE} is not a PostgreSQL URL"),
         ("postgresql://127.0.0.1/db", "amqp://u:secret@127.0.0.1", f"{BROKER} must look like"),
     ],
 )
 def test_bad_settings_are_refused(monkeypatch, database, broker, message):
     monkeypatch.setenv(DATABASE, database)
     monkeypatch.setenv(BROKER, broker)
-    with pytest.raises(UsageError, match=message) as caught, open_servers():
+    with pytest.raises(UsageError, match=message) as caught, open_fleet():
         pass
     assert "secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
-    "url", ["redis://:secret@db/0", "postgresql://u:se@cr/et@db/x", "postgresql://db/x?password=secret&a=b"]
+    "url",
+    [
+        "redis://:secret@db/0",
+        "postgresql://u:se@cr/et@db/x",
+        "postgresql://db/x?password=secret&a=b",
+        "u:secret@db/x",
+    ],
 )
 def test_repr_hides_passwords(url):
     shown = repr(Servers(url, url))

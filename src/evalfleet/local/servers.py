@@ -18,7 +18,7 @@ _BROKER = "EVALFLEET_BROKER_URL"
 class Servers:
     """Where the ledger and the broker are. `broker_url` is empty if no broker was asked for."""
 
-    database_url: str
+    database_url: str  # As it was given. `Ledger` checks it.
     broker_url: str
     _revive: Callable[[], None] | None = field(default=None, compare=False)
 
@@ -96,11 +96,7 @@ def _configured(*, broker: bool) -> Servers | None:
     if not database_url or (broker and not broker_url):
         given, missing = (_DATABASE, _BROKER) if database_url else (_BROKER, _DATABASE)
         raise UsageError(f"{given} is set but {missing} is not. Set both, or neither to use local servers.")
-    # Hosting services hand out postgres://, and SQLAlchemy users add a driver.
-    database_url = re.sub(r"^postgres(ql)?(\+\w+)?://", "postgresql://", database_url)
-    # Neither message quotes the value: a malformed URL's password cannot be found to be masked.
-    if not database_url.startswith("postgresql://"):
-        raise UsageError(f"{_DATABASE} must look like postgresql://USER:PASSWORD@HOST:5432/DATABASE.")
+    # The message does not quote the value: a malformed URL's password cannot be found to be masked.
     if broker and not broker_url.startswith(("redis://", "rediss://", "redis+socket:///")):
         raise UsageError(
             f"{_BROKER} must look like redis://HOST:6379/0, rediss://... or redis+socket:///PATH."
@@ -110,4 +106,4 @@ def _configured(*, broker: bool) -> Servers | None:
 
 def _masked(url: str) -> str:
     url = re.sub(r"(password=)[^&]*", r"\1***", url)
-    return re.sub(r"(://[^:/]*:).*@", r"\1***@", url)
+    return re.sub(r"^((?:[\w+]+://)?+[^:]*:).*@", r"\1***@", url)
