@@ -18,6 +18,8 @@ from evalfleet_ledger.errors import UsageError, suggest
 from evalfleet_ledger.plan import Source
 from evalfleet_workers.sources import Changed, digest, read, split_entry
 
+PACKAGE_PREFIX = "_evalfleet_user_"  # Of the packages under which a user's files are imported.
+
 _numbers = itertools.count(1)
 _imported: dict[str, str | None] = {}  # By real path: each file's digest when this process last loaded it.
 
@@ -65,7 +67,7 @@ def _forget_older(digests: dict[str, str | None]) -> None:
         stale |= digests.keys()
     for name, module in list(sys.modules.items()) if stale else ():
         file = vars(module).get("__file__") if type(module) is ModuleType else None
-        if file and not name.startswith(("_evalfleet_user_", "__main__")) and os.path.realpath(file) in stale:
+        if file and not name.startswith((PACKAGE_PREFIX, "__main__")) and os.path.realpath(file) in stale:
             del sys.modules[name]
     _imported.update(digests)
 
@@ -91,7 +93,7 @@ class _Package(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     """
 
     def __init__(self, folder: Path, contents: Mapping[Path, bytes]) -> None:
-        self.name = f"_evalfleet_user_{next(_numbers)}"
+        self.name = f"{PACKAGE_PREFIX}{next(_numbers)}"
         self._contents = {os.path.normpath(path): content for path, content in contents.items()}
         self._files: dict[str, str | None] = {self.name: None}  # None: a folder with no __init__.py.
         for file in self._contents:

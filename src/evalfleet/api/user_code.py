@@ -14,11 +14,11 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from evalfleet_ledger.errors import UsageError
+from evalfleet_workers.loading import PACKAGE_PREFIX
 
 if TYPE_CHECKING:
     from evalfleet_ledger.plan import AgentSpec
 
-_OUR_COPIES = "_evalfleet_user_"  # How `loading` names the packages under which it imports a user's files.
 _TOP_LEVEL = "Workers import it by name, so define it with `def` at the top level of a .py file"
 _IMPORT_AGENT = """
 import os, pickle, sys
@@ -59,7 +59,9 @@ def being_imported() -> str | None:
     """The user's file whose top level called us, if evalfleet is importing it to get at a function."""
     frame: FrameType | None = sys._getframe()
     while frame:
-        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__", "").startswith(_OUR_COPIES):
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__", "").startswith(
+            PACKAGE_PREFIX
+        ):
             return Path(frame.f_code.co_filename).name
         frame = frame.f_back
     return None
@@ -101,10 +103,10 @@ def leaving_no_trace() -> Iterator[None]:
             sys.modules.update(modules)
             # Libraries stay: few can be imported twice.
             for name in set(sys.modules) - set(modules):
-                if name.startswith(_OUR_COPIES):
+                if name.startswith(PACKAGE_PREFIX):
                     del sys.modules[name]
             for finder in list(sys.meta_path):
-                if finder not in finders and str(getattr(finder, "name", "")).startswith(_OUR_COPIES):
+                if finder not in finders and str(getattr(finder, "name", "")).startswith(PACKAGE_PREFIX):
                     sys.meta_path.remove(finder)
             if threading.current_thread() is threading.main_thread():
                 for number, handler in handlers.items():
