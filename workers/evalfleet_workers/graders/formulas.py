@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from itertools import islice
 
-from evalfleet_workers.graders.reading import GIVES_UP, RETRACTS, Reading, read, without_asides
+from evalfleet_workers.graders.numerals import integer
+from evalfleet_workers.graders.reading import GIVES_UP, RETRACTS, Reading, read, read_opening, without_asides
 from evalfleet_workers.graders.statements import (
     ANY_LANGUAGE,
     PASSAGE_CHARS_MAX,
@@ -37,6 +38,7 @@ _NOT_PROSE = re.compile(
 _WORD = re.compile(r"[^\W\d_π]{3}|\b(?:is|it|so|we|of|in|to|no)\b|[\u3040-\ud7af]", re.IGNORECASE)
 _SYMBOLIC = re.compile(r"[\\^√π=+/(]|sqrt|\dpi\b|\d[a-z]\b")
 _REMARK = re.compile(r",? (?:because|since|which|as|where|when|so|i\.e\.)\b| \((?=[a-z]{3}[ a-z])")
+_THEN_WORKING = re.compile(r"[-\d./*]+(?=(?:[,:;]| —) \(?[\d.]+ [-+*/×÷] \d[^=,]{0,40}=)")
 _LEAD = re.compile(r"(?:[\s:\"]|therefore|thus|simply|just|exactly|indeed|equal to|approximately|about)*+")
 _UNIT = re.compile(r"(?<=[\dπ})])(?: (?!\w*illion|thousand)[a-z]{3,}){1,2}$")
 _EXCLAIMS = re.compile(r"(?<![a-z!])!++(?=[*\s]*+$)")
@@ -47,6 +49,8 @@ _VERB = re.compile(r"\b(?:is|are|equals|get)\b:? ")
 
 
 def read_formula(said: str, question: Callable[[], str], cut_off: bool) -> Reading:
+    if not cut_off and integer(said):
+        return Reading("the whole reply", said)
     said = _DISPLAY.sub(lambda shown: rf"\({' '.join((shown[1] or shown[2]).split())}\)", said)
     name = None
     for statement in islice(statements(said, _WORDING), _PASSAGES_MAX):
@@ -80,6 +84,8 @@ def read_formula(said: str, question: Callable[[], str], cut_off: bool) -> Readi
 def _read_ending(said: str, question: Callable[[], str], cut_off: bool) -> Reading:
     if cut_off:
         return Reading("the reply stops before it gives an answer")
+    if opening := read_opening(said.lower(), question):
+        return opening
     main, _ = without_asides(last_sentences(said, _ENDING_CHARS))
     for sentence in reversed(main[-_PASSAGES_MAX:]):
         if GIVES_UP.search(sentence.lower()):
@@ -105,6 +111,8 @@ def _formula(sentence: str, *, stated: bool) -> str | None:
             runs.append((span.start(), span.end(), [text]))
     # Outside LaTeX, the mark in "It is 42!" is no factorial.
     sentence = _EXCLAIMS.sub("", sentence)
+    if stated and "=" in sentence and (number := _THEN_WORKING.match(sentence)):
+        return _bare(number[0])
     opening = _bare(_REMARK.split(sentence, maxsplit=1)[0])
     if _SYMBOLIC.search(opening):
         opening = _UNIT.sub("", opening)

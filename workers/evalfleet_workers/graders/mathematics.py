@@ -14,7 +14,7 @@ from evalfleet_ledger.plan import Case
 from evalfleet_workers.graders.base import IsolatedGrader, Timeout, is_large, no_answer, verdict
 from evalfleet_workers.graders.formulas import read_formula
 from evalfleet_workers.graders.number import question_of
-from evalfleet_workers.graders.numerals import numerals, plain
+from evalfleet_workers.graders.numerals import integer, numerals, plain, with_digits
 from evalfleet_workers.graders.reasoning import NOTHING_SAID
 from evalfleet_workers.graders.run_on import own_answer
 from evalfleet_workers.graders.statements import PASSAGE_CHARS_MAX, statements
@@ -63,11 +63,14 @@ _DECIMAL = r"(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+"
 _RATIONAL = re.compile(
     rf"-?(?:(?:{_DECIMAL})(?:/\d+|e-?\d+|\\(?:times|cdot)10\^(?:\d|\{{-?\d+\}}))?|\\frac\{{\d+\}}\{{\d+\}})"
 )
+_RESPELLED = re.compile(r"[-€\d. ]+,\d+(?: \w+)?|[-\d./A-Za-z ]+")
 _IN_BASE = re.compile(r"(\d+)_\{?(\d+)\}?")
 _WORDS = re.compile(r"[A-Za-z]{4,}(?: [A-Za-z]+)*")
 
 
 class Math(IsolatedGrader):
+    version = 2
+
     class Options(IsolatedGrader.Options, frozen=True, kw_only=True):
         timeout_s: Timeout = 10
 
@@ -104,6 +107,9 @@ class Math(IsolatedGrader):
             return no_answer(reading.why if reading.text is None else f"{reading.why} is empty")
         targets = {target: _plainly_equal(target, got) for target in map(_tidy, map(_unboxed, case.targets))}
         right = any(targets.values())
+        if not right and None in targets.values():
+            number = _respelled(got, one_number="stated" in reading.why or "{,}" in reading.text)
+            right = number is not None and number in map(_target_value, targets)
         if not right and (unsure := [target for target in targets if targets[target] is None]):
             if not algebra:
                 return None
@@ -128,6 +134,17 @@ def _tidy(text: str) -> str:
     return text
 
 
+def _respelled(tidied: str, *, one_number: bool = False) -> Fraction | int | None:
+    """The value of a number in words or with a decimal comma, which Math-Verify takes for letters or a list."""
+    if not _RESPELLED.fullmatch(tidied):
+        return None
+    return _amount(with_digits(plain(tidied.lower(), one_number=one_number)))
+
+
+def _target_value(target: str) -> Fraction | int | None:
+    return _respelled(target) if target[:1].isalpha() else _rational(target)
+
+
 def _plainly_equal(wanted: str, got: str) -> bool | None:
     """None if it takes algebra to tell."""
     if _IDLE_SPACE.sub("", wanted) == _IDLE_SPACE.sub("", got):
@@ -144,10 +161,17 @@ def _plainly_equal(wanted: str, got: str) -> bool | None:
 
 
 def _rational(text: str) -> Fraction | int | None:
+    if number := integer(text):
+        return number.value
     if ", " in text or not _RATIONAL.fullmatch(text := _IDLE_SPACE.sub("", text)):
         return None
-    number = next(numerals(text := plain(text)), None)
-    return number.value if number and (number.start, number.end) == (0, len(text)) else None
+    return _amount(plain(text))
+
+
+def _amount(text: str) -> Fraction | int | None:
+    number = next(numerals(text), None)
+    whole = number and (number.start, number.end) == (0, len(text)) and not number.percent
+    return number.amount if number and whole else None
 
 
 def _equivalent(wanted: str, got: str) -> bool:

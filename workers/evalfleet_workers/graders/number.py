@@ -9,7 +9,7 @@ from msgspec import Meta
 from evalfleet_ledger.outcomes import Answer, Grade
 from evalfleet_ledger.plan import Case
 from evalfleet_workers.graders.base import Grader, no_answer, verdict
-from evalfleet_workers.graders.numerals import Numeral, integer, numerals, plain, with_digits
+from evalfleet_workers.graders.numerals import Numeral, integer, numerals, plain, with_digits, with_points
 from evalfleet_workers.graders.reading import read
 from evalfleet_workers.graders.reasoning import NOTHING_SAID
 from evalfleet_workers.graders.run_on import own_answer
@@ -19,6 +19,8 @@ _UNIT = re.compile(r"(?:st|nd|rd|th|°[cf]?)?(?: (?![nx]\b)[a-z/]+(?:\^\d)?){0,2
 
 
 class Number(Grader):
+    version = 2
+
     class Options(Grader.Options, frozen=True, kw_only=True):
         tolerance: Annotated[
             float, Meta(ge=0, le=1e300, description="How far from the target a right answer may be.")
@@ -93,7 +95,8 @@ def question_of(case: Case) -> str:
 def _parse_target(target: str) -> Numeral | None:
     if number := integer(target):
         return number
-    if len(target) > PASSAGE_CHARS_MAX:
+    # A target such as "0,1" may be a list, and its author can say which it is.
+    if len(target) > PASSAGE_CHARS_MAX or ("," in target and with_points(target) != target):
         return None
     text = plain(target.lower()).removeprefix("+")
     if text[:1].isalpha():

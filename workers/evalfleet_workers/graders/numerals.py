@@ -20,17 +20,47 @@ _WORDS = {word: n for n, word in enumerate(_UNITS.split())}
 _WORDS |= {word: 10 * n for n, word in enumerate(_TENS.split(), 2)}
 _WORD = "|".join(_WORDS)
 _LARGE = "|".join(["hundred", *_SCALES])
+_COUNTS = r"\b(?<!no )(?<!each )(?<!the )(?<!this )(?<!which )"
+_WHOLE = rf"(?:{_WORD})\b(?:[ -](?:{_WORD}|{_LARGE})\b|(?<=[dn]) and (?:{_WORD})\b){{0,20}}"
 _SPELLED = re.compile(
-    rf"\b(?<!no )(?<!each )(?<!the )(?<!this )(?<!which )(?:{_WORD})\b"
-    rf"(?:[ -](?:{_WORD}|{_LARGE})\b|(?<=[dn]) and (?:{_WORD})\b){{0,20}}+"
-    r"(?![ -](?:half|third|quarter|fourth|fifth|sixth|eighth|tenth|and a half|point\b))"
+    rf"{_COUNTS}{_WHOLE}+(?![ -](?:half|third|quarter|fourth|fifth|sixth|eighth|tenth|and a half|point\b))"
 )
+_PARTS = {re.sub("y$", "ie", word) + "th": n for word, n in _WORDS.items() if n > 3}
+_PARTS |= {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fifth": 5, "eighth": 8, "ninth": 9}
+_PARTS |= {"twelfth": 12, "hundredth": 100, "thousandth": 1000}
+_TEN = _TENS.replace(" ", "|")
+_FRACTION = (
+    rf"(?P<over>an?|(?:(?:{_TEN})[ -])?(?:{_WORD}))[ -](?:(?P<tens>{_TEN})-)?(?P<part>{'|'.join(_PARTS)})"
+    r"(?P<plural>s)?\b(?!-| (?:pi|times|plus|minus|squared|root|[b-z])\b)"
+    r"(?: of a(?= (?:[a-z]+illion|thousand)))?"
+)
+_MIXED = re.compile(
+    rf"{_COUNTS}(?P<whole>(?<![./])\d+|{_WHOLE})(?P<unit> [a-z]+(?= and a half\W*$))?"
+    rf"[ -]and[ -]{_FRACTION}(?! of (?!an?\b))"
+)
+_MAY_MIX = re.compile(rf"and[ -]{_FRACTION}")  # Spares most sentences the slower search.
+_PROPER = re.compile(rf"{_COUNTS}(?<!than )(?<!over )(?<!under )(?<!least )(?<!most )(?!an? ){_FRACTION}")
+# Elsewhere, "half" and "a third" seldom count anything: "a third box", "cut in half".
+_ONE_PART = re.compile(
+    rf"(?:^|(?<=\bis ))(?:an? |(?=half))({'|'.join(_PARTS)})(?=\W*$|(?: of)? a (?:[a-z]+illion|thousand))(?: a\b)?"
+)
+_SHARE = re.compile(r"(?<!\d )\b\d+/\d+")
+
+# Not "1,234" or "1,0", nor one of a row ("3,5,7"), nor in brackets, nor a list by its wording ("are 3,5", "x = 3,5").
+_DECIMAL_COMMA = re.compile(
+    r"(?P<list>[(\[] ?-?[\d.]+,\d+ ?[)\]]|(?:\b(?:are|were) |\b[a-z] ?= ?)-?\d+,\d+(?!\d| ?[a-z%°]))"
+    r"|(?<![\w.,/])(?![1-9]\d{0,2},\d{3}(?!\d)|\d+,0(?!\d))"
+    r"(?P<whole>[1-9]\d{0,2}(?:\.\d{3})+(?=,)|[1-9]\d{0,2}(?:\.\d{3}){2,}|\d+(?=,))(?:,(?P<part>\d+))?(?![.,/]?\d)"
+)
+_MAY_POINT = re.compile(r",\d|\.\d{3}\.")
+_PAIR = re.compile(r"-?[1-9]\d*,[1-9]\d*\.?")
 
 _SUPERSCRIPT = re.compile("[⁺⁻]?[⁰¹²³⁴-⁹]+")
 _VULGAR = re.compile("[¼-¾⅐-⅞]")
 _THIN_SEPARATOR = re.compile(r"(?<=\d)(?:\{,\}|,\\! ?|\\[, ]|[\u2009\u202f\xa0'’])(?=\d{3}(?!\d))")
 _FRAC = re.compile(r"\\[dtc]?frac ?(?:\{ ?(-?[\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?[\d.,]+) ?\}|(\d))")
 _OTHER_FRAC = re.compile(r"\\[dtc]?frac ?\{([^{}]*)\} ?\{([^{}]*)\}")
+_SET = re.compile(r"(?<![\w}^])\\?\{(-?\d+,\d+)\\?\}")
 _DEGREES = re.compile(r"\^ ?\{?\\circ\}?")
 _RAISED_ORDINAL = re.compile(r"(?<=\d)\^ ?(?=(?:st|nd|rd|th)\b)")
 _COMMAND = re.compile(r"\\(?:[a-z]+|.)")
@@ -81,9 +111,13 @@ class Numeral(Struct):
         return self.value * _SCALES[self.scale] if self.scale and self.value else self.value
 
 
-def plain(text: str) -> str:
-    """Text without LaTeX, Markdown and currency signs, and with one spelling for each sign."""
+def plain(text: str, *, one_number: bool = False) -> str:
+    """Text without LaTeX, Markdown and currency signs, and with one spelling for each sign.
+
+    A lone "3,5" may be a list, unless it was announced as `one_number`.
+    """
     if "\\" in text or "{" in text:
+        text = _SET.sub(r"(\1)", text)
         text = _THIN_SEPARATOR.sub(",", text).replace("{,}", ".")
         if "frac" in text:
             text = _OTHER_FRAC.sub(r"(\1)÷(\2)", _FRAC.sub(_fraction, text))
@@ -95,7 +129,22 @@ def plain(text: str) -> str:
         text = _SUPERSCRIPT.sub(r"^\g<0>", _VULGAR.sub(r" \g<0>", text))
         text = normalize("NFKC", text).translate(_SIGNS)
     text = " ".join(_DECORATION.sub("", text).replace("...", "... ").split())
+    if ("," in text or text.count(".") > 1) and (one_number or not _PAIR.fullmatch(text)):
+        text = with_points(text)
+    if "and" in text and _MAY_MIX.search(text):
+        text = _MIXED.sub(_spelled_fraction, text)
     return _RAISED_ORDINAL.sub("", text) if "^" in text else text
+
+
+def with_points(text: str) -> str:
+    """Turn "1.234,56" into "1234.56"."""
+    return _DECIMAL_COMMA.sub(_pointed, text) if _MAY_POINT.search(text) else text
+
+
+def _pointed(match: re.Match[str]) -> str:
+    if match["list"] or not (match["part"] or "." in match[0]):
+        return match[0]
+    return match["whole"].replace(".", "") + (f".{match['part']}" if match["part"] else "")
 
 
 def _fraction(match: re.Match[str]) -> str:
@@ -104,8 +153,23 @@ def _fraction(match: re.Match[str]) -> str:
 
 
 def with_digits(text: str) -> str:
-    """Turn "two hundred and five" into "205"."""
-    return _SPELLED.sub(_spelled, text)
+    """Turn "two hundred and five" into "205", and "three quarters" into "3/4"."""
+    fractions = _PROPER.sub(_spelled_fraction, _ONE_PART.sub(r"one \1", text))
+    text = _SPELLED.sub(_spelled, fractions)
+    # In "six are left, one third of the box", the fraction is a remark.
+    return text if text == fractions else _SHARE.sub("part", text)
+
+
+def _spelled_fraction(match: re.Match[str]) -> str:
+    over = sum(_WORDS.get(word, 1) for word in match["over"].replace("-", " ").split())
+    under = _WORDS.get(match["tens"], 0) + _PARTS[match["part"]]
+    # "Twenty-fifth" is a place, "four halves" are pieces, and "five quarters" are coins.
+    counted = not over % under or (match["part"] == "quarter" and over not in (1, 3))
+    if counted or (over > 1 and not match["plural"]):
+        return match[0]
+    if match.re is _PROPER:
+        return f"{over}/{under}"
+    return f"{_SPELLED.sub(_spelled, match['whole'])} {over}/{under}{match['unit'] or ''}"
 
 
 def _spelled(match: re.Match[str]) -> str:

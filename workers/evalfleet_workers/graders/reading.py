@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 
 from msgspec import Struct
 
-from evalfleet_workers.graders.numerals import Numeral, integer, numerals, plain, with_digits
+from evalfleet_workers.graders.numerals import Numeral, integer, numerals, plain, with_digits, with_points
 from evalfleet_workers.graders.statements import (
     ANY_LANGUAGE,
     ASIDE,
@@ -19,6 +19,7 @@ from evalfleet_workers.graders.statements import (
 _NUMERALS_MAX = 40  # In one sentence.
 _PASSAGES_MAX = 6
 _WORKING_CHARS = 120  # How far before the conclusion its last equation is looked for.
+_EXPLAINED_CHARS_MAX = 3000
 _CONCLUSION = "the concluding sentence"
 
 _DIGIT = re.compile(r"\d")
@@ -71,6 +72,14 @@ RETRACTS = re.compile(
 _BREAKDOWN = re.compile(r": \d[^,]{0,30}, \d")
 CORRECTS = re.compile(r"\b(?:wait|actually|correction|oops|mistake|slipped|miscalculated|should be)\b")
 _BARE_OPENING = re.compile(r"[*$]{0,3}[-−]?\d[\d,./]{0,40}%?(?<!\.)(?: [a-z]{1,20})?[*$]{0,3}\r?\n\r?\n")
+_AMOUNT = r"(?:[$€£]|\\\()?[-−]?(?:\d[\d,./]{0,40}(?<![.,])|\\d?frac\{\d+\}\{\d+\})%?(?:\$|\\\))?"
+_WITH_UNIT = rf"{_AMOUNT}(?: (?!pi\b)[a-z]{{2,20}}){{0,2}}"
+_OPENING = re.compile(
+    rf"(?P<apart>(?:#+ \**{_AMOUNT}|\**{_WITH_UNIT})[*.]* *\r?\n|\*\*{_WITH_UNIT}(?:\.\*\*|\*\*\.) "
+    rf"|it(?:['’]s| is) {_AMOUNT}\.\s)"
+    rf"|{_WITH_UNIT}\. |[^\d\n*]{{1,200}}\*\*{_WITH_UNIT}\*\*[^\d\n*.]{{0,200}}[.\n]"
+)
+_REMARKS = re.compile(r"[,;] | \(| because | since ")
 _BRACKETED = re.compile(r"[*_]?\((?=[a-z])[^()]*\)[.*_]*")
 GIVES_UP = re.compile(
     r"\b(?:cannot|can ?not|can['’]t|unable to|impossible to|not possible to|no way to) (?:be )?"
@@ -122,6 +131,8 @@ def _may_retract(tail: str) -> bool:
 
 
 def _read_ending(said: str, question: Callable[[], str], cut_off: bool) -> Reading:
+    if found := read_opening(said, question):
+        return found
     # Most replies conclude on their last line, and the search for an earlier conclusion can be spared.
     last_line = said[said.rfind("\n") + 1 :]
     concluded = CONCLUDES.match(last_line) and "=" not in last_line and _DIGIT.search(last_line)
@@ -148,6 +159,41 @@ def _read_ending(said: str, question: Callable[[], str], cut_off: bool) -> Readi
             if found := _read_passage(sentence, _CONCLUSION, question, working=working):
                 return found
     return Reading("the reply has no number")
+
+
+def read_opening(said: str, question: Callable[[], str]) -> Reading | None:
+    """A number that opens the reply unannounced, if what follows only explains or checks it."""
+    if not (opening := _OPENING.match(said)) or len(said) > _EXPLAINED_CHARS_MAX:
+        return None
+    rest = said[opening.end() :]
+    if not _DIGIT.search(rest) or any(sign.search(rest) for sign in (CORRECTS, RETRACTS, GIVES_UP)):
+        return None
+    found = _read_passage(opening[0], "the opening sentence", question)
+    if not found or not found.numbers:
+        return None
+    answer = found.numbers[0].value
+    known = {n.value for n in numerals(plain(question()))}
+    if answer in known or answer == 1:  # A start of the working, or of a numbered list.
+        return None
+    seen, reached, stands = {answer}, False, bool(opening["apart"])
+    for sentence in without_asides(last_sentences(rest, len(rest)))[0]:
+        text = plain(sentence)
+        numbers = list(numerals(text))
+        for n in numbers:
+            seen.add(n.value)
+            result, operand = _preceded(_RESULT, text, n), _is_operand(text, n)
+            if n.value == answer and result and not operand:
+                reached = stands = True
+                known |= seen
+            elif reached and (result or "=" in text[n.end :]):
+                stands &= n.value in known  # A check leads back to what was known; further working does not.
+            elif result or operand or _preceded(_REJECTED, text, n):
+                stands = False
+            elif n.value != answer:
+                put_forward = CONCLUDES.match(text) or _BOLD.search(sentence)
+                rival = reached or len(numbers) == 1 or _preceded(_CLAIMED, text, n)
+                stands &= not put_forward and (n.value in known or not rival)
+    return found if stands else None
 
 
 def without_asides(
@@ -177,9 +223,13 @@ def _read_passage(
     """The answer in one sentence or box, or None if it has no number."""
     if number := integer(digits := raw.rstrip(". \n")):
         return Reading(why, digits, (number,))
-    text = plain(raw)
+    text = plain(raw, one_number=stated and "boxed" not in why)
     if not _DIGIT.search(text):
         text = with_digits(text)
+    elif stated and text[0].isalpha():  # "Three quarters, since 6 of 8 are left."
+        words = _REMARKS.split(text, 1)[0]
+        if "/" in (digits := with_digits(words)) and " " not in digits.lstrip("0123456789 "):
+            text = digits + text[len(words) :]
     if stated and text.startswith("- ") and "boxed" in why:
         text = "-" + text[2:]
     found = list(islice(numerals(text), _NUMERALS_MAX))
@@ -230,7 +280,7 @@ def _hedges(text: str, first: Numeral, second: Numeral) -> bool:
 def _choose(raw: str, text: str, numbers: list[Numeral], question: str, working: str) -> Numeral:
     """Narrow a sentence's numbers by each sign of an answer in turn, the surest first."""
     bold = {n.value for span in _BOLD.finditer(raw) for n in numerals(plain(span[1] or span[2]))}
-    given = {n.value for n in islice(numerals(question), 4 * _NUMERALS_MAX)}
+    given = {n.value for n in islice(numerals(with_points(question)), 4 * _NUMERALS_MAX)}
     worked_out = {n.value for n in islice(numerals(plain(working.rpartition("=")[2])), "=" in working)}
     reason = _REASON.search(text, numbers[0].end)
     breakdown = _BREAKDOWN.search(text, numbers[0].end)
