@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from itertools import islice
 
-from evalfleet_workers.graders.numerals import integer
 from evalfleet_workers.graders.reading import GIVES_UP, RETRACTS, Reading, read, read_opening, without_asides
 from evalfleet_workers.graders.statements import (
     ANY_LANGUAGE,
@@ -49,9 +48,10 @@ _VERB = re.compile(r"\b(?:is|are|equals|get)\b:? ")
 
 
 def read_formula(said: str, question: Callable[[], str], cut_off: bool) -> Reading:
-    if not cut_off and integer(said):
+    if said.isdecimal() and not cut_off and len(said) <= PASSAGE_CHARS_MAX:
         return Reading("the whole reply", said)
-    said = _DISPLAY.sub(lambda shown: rf"\({' '.join((shown[1] or shown[2]).split())}\)", said)
+    if "\\[" in said or "$$" in said:
+        said = _DISPLAY.sub(lambda shown: rf"\({' '.join((shown[1] or shown[2]).split())}\)", said)
     name = None
     for statement in islice(statements(said, _WORDING), _PASSAGES_MAX):
         if statement.text is None:
