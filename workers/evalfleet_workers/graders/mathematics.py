@@ -14,7 +14,7 @@ from evalfleet_ledger.plan import Case
 from evalfleet_workers.graders.base import IsolatedGrader, Timeout, is_large, no_answer, verdict
 from evalfleet_workers.graders.formulas import read_formula
 from evalfleet_workers.graders.number import question_of
-from evalfleet_workers.graders.numerals import integer, numerals, plain, with_digits
+from evalfleet_workers.graders.numerals import SUPERSCRIPT, integer, numerals, plain, with_digits
 from evalfleet_workers.graders.reasoning import NOTHING_SAID
 from evalfleet_workers.graders.run_on import own_answer
 from evalfleet_workers.graders.statements import PASSAGE_CHARS_MAX, statements
@@ -57,7 +57,6 @@ _TIDYING = [
         (r"^ |[ .]+$", ""),
     ]
 ]
-_SUPERSCRIPT = re.compile("[⁺⁻]?[⁰¹²³⁴-⁹]+")
 _IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 _DECIMAL = r"(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+"
 _RATIONAL = re.compile(
@@ -128,7 +127,7 @@ def _tidy(text: str) -> str:
     if text.isdecimal():
         return text
     if not text.isascii():
-        text = _SUPERSCRIPT.sub(lambda power: f"^{{{normalize('NFKC', power[0])}}}", text).translate(_SIGNS)
+        text = SUPERSCRIPT.sub(lambda power: f"^{{{normalize('NFKC', power[0])}}}", text).translate(_SIGNS)
     for pattern, replacement in _TIDYING:
         text = pattern.sub(replacement, text)
     return text

@@ -25,6 +25,7 @@ _WHOLE = rf"(?:{_WORD})\b(?:[ -](?:{_WORD}|{_LARGE})\b|(?<=[dn]) and (?:{_WORD})
 _SPELLED = re.compile(
     rf"{_COUNTS}{_WHOLE}+(?![ -](?:half|third|quarter|fourth|fifth|sixth|eighth|tenth|and a half|point\b))"
 )
+_POINTED = re.compile(rf"{_COUNTS}(?P<whole>{_WHOLE}) point(?P<places>(?:[ -](?:{_WORD}|oh)\b){{1,20}})")
 _PARTS = {re.sub("y$", "ie", word) + "th": n for word, n in _WORDS.items() if n > 3}
 _PARTS |= {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fifth": 5, "eighth": 8, "ninth": 9}
 _PARTS |= {"twelfth": 12, "hundredth": 100, "thousandth": 1000}
@@ -55,7 +56,7 @@ _DECIMAL_COMMA = re.compile(
 _MAY_POINT = re.compile(r",\d|\.\d{3}\.")
 _PAIR = re.compile(r"-?[1-9]\d*,[1-9]\d*\.?")
 
-_SUPERSCRIPT = re.compile("[⁺⁻]?[⁰¹²³⁴-⁹]+")
+SUPERSCRIPT = re.compile("[⁺⁻]?[⁰¹²³⁴-⁹]+")
 _VULGAR = re.compile("[¼-¾⅐-⅞]")
 _THIN_SEPARATOR = re.compile(r"(?<=\d)(?:\{,\}|,\\! ?|\\[, ]|[\u2009\u202f\xa0'’])(?=\d{3}(?!\d))")
 _FRAC = re.compile(r"\\[dtc]?frac ?(?:\{ ?(-?[\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?[\d.,]+) ?\}|(\d))")
@@ -126,7 +127,7 @@ def plain(text: str, *, one_number: bool = False) -> str:
         text = _SHORT_SUM.sub(lambda short: f"{short[1]} {_SHORT_SCALES[short[2]]}", text)
     if not text.isascii() or "'" in text:
         text = _THIN_SEPARATOR.sub(",", text)
-        text = _SUPERSCRIPT.sub(r"^\g<0>", _VULGAR.sub(r" \g<0>", text))
+        text = SUPERSCRIPT.sub(r"^\g<0>", _VULGAR.sub(r" \g<0>", text))
         text = normalize("NFKC", text).translate(_SIGNS)
     text = " ".join(_DECORATION.sub("", text).replace("...", "... ").split())
     if ("," in text or text.count(".") > 1) and (one_number or not _PAIR.fullmatch(text)):
@@ -153,11 +154,17 @@ def _fraction(match: re.Match[str]) -> str:
 
 
 def with_digits(text: str) -> str:
-    """Turn "two hundred and five" into "205", and "three quarters" into "3/4"."""
+    """Turn "two hundred and five" into "205", "two point five" into "2.5", and "three quarters" into "3/4"."""
+    text = _POINTED.sub(_spelled_decimal, text)
     fractions = _PROPER.sub(_spelled_fraction, _ONE_PART.sub(r"one \1", text))
     text = _SPELLED.sub(_spelled, fractions)
     # In "six are left, one third of the box", the fraction is a remark.
     return text if text == fractions else _SHARE.sub("part", text)
+
+
+def _spelled_decimal(match: re.Match[str]) -> str:
+    places = _SPELLED.sub(_spelled, match["places"].replace("oh", "zero")).replace(", ", "").strip()
+    return f"{_SPELLED.sub(_spelled, match['whole'])}.{places}"
 
 
 def _spelled_fraction(match: re.Match[str]) -> str:
