@@ -84,7 +84,6 @@ class Attempt:
         if job.program:
             return await self._run_agent(job.program)
         endpoints = job.main_from(self._permit.gate)
-        last_try = claim.tries + 1 >= job.plan.retry.max_attempts
         for endpoint in endpoints:
             call = Call(
                 claim.case.messages, endpoint.adapter.for_rep(endpoint.route.params, rep_of(claim.slot_id))
@@ -92,13 +91,10 @@ class Attempt:
             first_try = endpoint.fallback or claim.tries == 0
             exchange = await self._dispatcher.request(endpoint, call, _MAIN, first_try=first_try)
             self._witness.main(endpoint, exchange)
-            outcome = exchange.outcome
-            if isinstance(outcome, Answer) or outcome.reason not in INFRASTRUCTURE:
-                break
-            if endpoint is endpoints[-1] or not (last_try or endpoint.gate.outage):
+            if endpoint is endpoints[-1] or not job.fails_over(endpoint, exchange.outcome, claim.tries):
                 break
             await self._dispatcher.commit()  # Frees this permit before waiting for the next.
-        return outcome
+        return exchange.outcome
 
     async def _run_agent(self, program: Program) -> Answer | Failure:
         from evalfleet_workers.agents.episode import Episode

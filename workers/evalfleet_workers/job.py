@@ -6,7 +6,7 @@ from typing import Any
 
 from evalfleet_broker.limits import Gate, Permit
 from evalfleet_ledger.errors import UsageError
-from evalfleet_ledger.outcomes import Usage
+from evalfleet_ledger.outcomes import INFRASTRUCTURE, Answer, Failure, Usage
 from evalfleet_ledger.plan import Route, size_of
 from evalfleet_ledger.runs import Run
 from evalfleet_workers import drift, graders
@@ -82,6 +82,12 @@ class Job:
             if endpoint.gate is gate:
                 return self.main[at:]
         return self.main
+
+    def fails_over(self, endpoint: Endpoint, outcome: Answer | Failure, earlier_failures: int) -> bool:
+        """Whether a call goes on to the next route: on its last try, or while this one is held."""
+        if isinstance(outcome, Answer) or outcome.reason not in INFRASTRUCTURE:
+            return False
+        return earlier_failures + 1 >= self.plan.retry.max_attempts or endpoint.gate.outage
 
     def scrub(self, text: str) -> str:
         """The user's code can read the keys, and may put one in a traceback, a tool's result or an answer."""

@@ -61,7 +61,7 @@ class Turns:
             return NOT_SENT
         while wanted():
             exchange = await self._round(turn, calls, failures)
-            reason = _reason(exchange)
+            reason = exchange.outcome.reason if isinstance(exchange.outcome, Failure) else None
             if reason is Reason.THROTTLED:
                 continue  # The route does the waiting, for the whole fleet.
             failures += 1
@@ -124,7 +124,6 @@ class Turns:
     async def _round(self, turn: Turn, calls: list[tuple[Endpoint, Call]], failures: int) -> Exchange:
         job, witness = self._job, self._witness
         label = Label("child" if turn.child else "main", turn.purpose, turn.child)
-        last_try = failures + 1 >= job.plan.retry.max_attempts
         for endpoint, call in calls:
             is_last = endpoint is calls[-1][0]
             probe = self._probe if self._probe and self._probe.gate is endpoint.gate else None
@@ -144,10 +143,6 @@ class Turns:
             if not isinstance(answer := exchange.outcome, Failure):
                 self._under_way = True
                 self._signed[id(answer.native)] = answer.native, endpoint
-            if _reason(exchange) not in INFRASTRUCTURE or not (last_try or endpoint.gate.outage):
+            if not job.fails_over(endpoint, exchange.outcome, failures):
                 break
         return exchange
-
-
-def _reason(exchange: Exchange) -> Reason | None:
-    return exchange.outcome.reason if isinstance(exchange.outcome, Failure) else None
