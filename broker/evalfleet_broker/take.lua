@@ -124,6 +124,8 @@ local function pop(first, last)
 end
 if not outage then pop(3, 2 + ask.retry_queues) end
 pop(3 + ask.retry_queues, #KEYS)
+-- The untried slots may need no call on this route, and an outage that nothing probes would never end.
+if outage then pop(3, 2 + ask.retry_queues) end
 
 local granted = permits + #messages
 if ask.rpm > 0 then state.requests = state.requests - granted end

@@ -11,7 +11,7 @@ from evalfleet_ledger.lifecycle import UNQUEUE
 class Queued(NamedTuple):
     slot_id: int
     answered: bool
-    retry: bool
+    retry: bool  # It has used some of its allowance.
 
 
 def queue(ledger: Ledger, run_id: int, *, due_max: int, untried_max: int, probe_s: float) -> list[Queued]:

@@ -186,6 +186,15 @@ def test_outage_is_probed_with_untried_slots_until_one_succeeds(broker, pair):
     assert (b.gate.outage, b.gate.stalled_s) == (False, 0)
 
 
+def test_outage_is_probed_with_a_retry_when_no_untried_slot_is_queued(broker, pair):
+    a, _ = pair(8)
+    fill(broker, "retry")
+    a.gate.untried_queues = ["empty"]
+    fail(a, 20)
+    assert a.take() == ["retry"]
+    assert a.gate.outage
+
+
 @pytest.mark.parametrize(
     ("count", "first_try", "untried"), [(19, True, True), (50, False, True), (50, True, False)]
 )

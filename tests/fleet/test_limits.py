@@ -131,6 +131,14 @@ def test_a_route_s_trouble_from_before_a_run_does_not_use_up_its_patience(projec
     assert attach(project).wait().report["results"] == 4
 
 
+def test_dead_letters_of_an_outage_can_be_requeued_at_once(project):
+    project.sim.respond = lambda seen: Reply.error(503)
+    project.write(25, retry={"max_attempts": 1})
+    assert project.run(code=3)["dead_letters"] == {"server_error": 25}
+    project.sim.respond = solve
+    assert project.cli("requeue", "sums", "--json").report["results"] == 25
+
+
 def test_an_outage_is_waited_out_or_failed_over_and_bad_cases_at_the_end_are_none(project):
     start_workers(project, 2)
     back, spare_may_go_on = threading.Event(), threading.Event()

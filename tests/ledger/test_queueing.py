@@ -1,4 +1,4 @@
-from evalfleet_ledger import lifecycle, queueing
+from evalfleet_ledger import dead_letters, lifecycle, queueing
 from tests.support.ledger import PLAN, Bench, answer, failure
 
 
@@ -57,3 +57,14 @@ def test_resume_never_waits_for_a_slot_that_a_worker_has_locked(ledger):
         tx.rows("SET LOCAL lock_timeout = '2s'")
         lifecycle.resume(tx, bench.run, PLAN, lifecycle.Standing())
     assert ledger.column("SELECT state FROM slots ORDER BY id") == ["queued", "untried", "untried"]
+
+
+def test_a_revived_dead_letter_is_queued_as_untried(ledger):
+    bench = Bench(ledger, 1)
+    [claim] = bench.claim()
+    bench.commit(failure(claim, "timeout", state="dead"))
+    with ledger.transaction() as tx:
+        dead_letters.revive(tx, bench.run_id, ["timeout"])
+    [queued] = queueing.queue(ledger, bench.run_id, due_max=0, untried_max=9, probe_s=0)
+    assert bench.run.untried
+    assert not queued.retry

@@ -45,7 +45,7 @@ BEGIN
 
     RETURN QUERY
     UPDATE slots SET state = 'queued', due_at = now() WHERE id = ANY (ids)
-    RETURNING id, answered, tries > 0 OR reason IS NOT NULL;
+    RETURNING id, answered, tries > 0;
 END $$;
 
 
