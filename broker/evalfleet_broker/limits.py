@@ -280,7 +280,7 @@ def _rotated(items: list[str], turn: int) -> list[str]:
 
 
 def forget_trouble(broker: Broker, route_key: str) -> None:
-    """Give a route a clean start, once its user has mended whatever paused their run."""
+    """Give a route a clean start, since its user may have mended whatever held up an earlier command."""
     key = broker.key("route", route_key)
     with broker.client() as client, client.pipeline() as pipe:
         pipe.hdel(key, "window", "refusals", "rounds", "hold_until", "streak", "failing_since")

@@ -6,7 +6,7 @@
 --            refusals, rounds, hold_until  throttling since the last success
 --            streak, probe_at              first tries that failed since the last success
 --            failing_since
---            resumes                       how often a paused run has given it a clean start
+--            resumes                       how often a command has given it a clean start
 -- KEYS[2]  worker -> "held hungry expiry". A worker states its total each time, so a wipe heals itself.
 -- KEYS[3:] queues: `retry_queues` of retries, then those of untried slots
 -- ARGV[1]  limits.Ask, as JSON

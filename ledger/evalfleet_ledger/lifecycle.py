@@ -11,7 +11,7 @@ from evalfleet_ledger.case_sets import CaseSet
 from evalfleet_ledger.database import Ledger, Transaction
 from evalfleet_ledger.leases import DEAD_S
 from evalfleet_ledger.plan import Plan
-from evalfleet_ledger.runs import SELECT_RUNS, Run, to_run
+from evalfleet_ledger.runs import SELECT_RUNS, STAFFED, Run, to_run
 from evalfleet_ledger.slot_ids import PER_CASE, run_range
 from evalfleet_ledger.text import pack, pack_json
 
@@ -117,9 +117,7 @@ def share_budget(tx: Transaction, run_ids: list[int], budget_usd: float | None) 
     )
 
 
-_IN_HAND = f"""
-    SELECT EXISTS (SELECT FROM workers WHERE :run = ANY(run_ids) AND seen_at > now() - interval '{DEAD_S} seconds')
-        OR (SELECT resumed_at > now() - interval '{DEAD_S} seconds' FROM runs WHERE id = :run)"""
+_IN_HAND = f"SELECT {STAFFED} OR resumed_at > now() - interval '{DEAD_S} seconds' FROM runs r WHERE id = :run"
 
 
 def _in_order_of(stored: Plan, plan: Plan) -> Plan:
@@ -165,19 +163,6 @@ UNQUEUE = (
 
 def pause(ledger: Ledger, run_id: int, reason: str) -> None:
     ledger.rows("SELECT pause_run(:run, :reason)", run=run_id, reason=pack(reason))
-
-
-def give_up(ledger: Ledger, run_id: int, reason: str, after_s: float) -> bool:
-    """Pause a run, unless it began or was resumed less than `after_s` ago. Returns whether it is paused."""
-    return bool(
-        ledger.rows(
-            """SELECT pause_run(id, :reason) FROM runs
-            WHERE id = :run AND extract(epoch FROM now() - resumed_at) > :after_s FOR NO KEY UPDATE""",
-            run=run_id,
-            reason=pack(reason),
-            after_s=after_s,
-        )
-    )
 
 
 def stop(ledger: Ledger, run_ids: list[int]) -> None:

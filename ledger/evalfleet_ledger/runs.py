@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from evalfleet_ledger.database import Ledger
+from evalfleet_ledger.database import Ledger, Statements
 from evalfleet_ledger.errors import UsageError, suggest
-from evalfleet_ledger.plan import Plan
+from evalfleet_ledger.leases import DEAD_S
+from evalfleet_ledger.plan import Plan, Route
 from evalfleet_ledger.text import pack, unpack, unpack_json
 
 Status = Literal["active", "settled", "stopped", "paused", "cancelled"]
@@ -53,6 +54,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
 
 
 TENDED = "r.tended_at > now() - interval '10 seconds'"
+STAFFED = f"EXISTS (SELECT FROM workers WHERE r.id = ANY(run_ids) AND seen_at > now() - interval '{DEAD_S} seconds')"
 SELECT_RUNS = f"""
     SELECT r.id, r.number, r.plan, r.plan_digest, r.case_set_id, r.slots, r.status, r.pause_reason, r.snapshot,
            r.entry_limit, r.fresh, r.compatibility, r.compatibility_reasons, r.created_at, r.resumed_at,
@@ -91,6 +93,15 @@ def active(ledger: Ledger, only: list[int] | None = None) -> list[Run]:
     return _select(
         ledger, "r.status = 'active' AND coalesce(r.id = ANY(CAST(:only AS int[])), true)", only=only
     )
+
+
+def routes_in_use(ledger: Statements) -> list[Route]:
+    """Of the runs that some worker is filling. A run whose command was killed stays active, but soon has no tasks."""
+    plans = ledger.column(
+        f"""SELECT plan FROM runs r
+        WHERE status = 'active' AND {STAFFED} AND ({TENDED} OR any_slot(id, '{{queued, running}}'))"""
+    )
+    return [route for plan in plans for route in msgspec.convert(unpack_json(plan), Plan).routes]
 
 
 def with_dead_letters(ledger: Ledger) -> list[Run]:

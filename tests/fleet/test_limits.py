@@ -5,9 +5,7 @@ import threading
 from itertools import pairwise
 
 from benchmarks.provider_limits import busiest, concurrency_limited, rate_limited, tokens
-from evalfleet.evalfile import load
 from evalfleet.simulator import Reply
-from evalfleet_broker.connection import Broker
 from tests.fleet.support import after, attach, log_of, models, peak, reports, start_workers
 from tests.support.project import number_in, question, solve
 from tests.support.waiting import wait_until
@@ -118,17 +116,6 @@ def test_a_long_retry_after_pauses_and_a_worker_that_stayed_busy_forgets_it_on_r
     assert {run["results"] for run in reports(attach(project)).values()} == {4}
     release.set()
     other.wait()
-
-
-def test_a_route_s_trouble_from_before_a_run_does_not_use_up_its_patience(project):
-    start_workers(project, 1)
-    project.write()
-    route = load(project.folder / "eval.yaml").plans[0].route
-    with Broker(project.servers.broker_url, project.ledger.id) as broker, broker.client() as client:
-        client.hset(broker.key("route", route.key), "failing_since", 1)
-    refusals = [Reply.throttled(1)]
-    project.sim.respond = lambda seen: refusals.pop() if refusals else solve(seen)
-    assert attach(project).wait().report["results"] == 4
 
 
 def test_dead_letters_of_an_outage_can_be_requeued_at_once(project):

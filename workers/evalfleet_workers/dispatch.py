@@ -18,6 +18,7 @@ from evalfleet_workers.providers.transport import Transport
 NOT_SENT = Exchange(
     outcome=Failure(Reason.INTERRUPTED, "Not sent: the run or the worker was stopping."), sent=False
 )
+_HELD = Exchange(outcome=Failure(Reason.UNREACHABLE, "Not sent: the route is down."), sent=False)
 ABANDONED = Exchange(outcome=Failure(Reason.INTERRUPTED, "Abandoned in flight by a second signal."))
 # Turned away at the door, so a budget counts nothing for these.
 _UNBILLED = RUN_FATAL | {Reason.THROTTLED, Reason.UNREACHABLE, Reason.TOO_LONG}
@@ -82,7 +83,7 @@ class Dispatcher:
     async def request(self, endpoint: Endpoint, call: Call, label: Label, *, first_try: bool) -> Exchange:
         permit = self._own_permit(endpoint) or await self._permit(endpoint, first_try)
         if permit is None or self.job.refuses(self._under_way):
-            return NOT_SENT
+            return self._unsent
         route, claim = endpoint.route, self.claim
         encoded = endpoint.adapter.encode(route, call)
         behaviour, parts = endpoint.fingerprint(encoded.body)
@@ -110,11 +111,15 @@ class Dispatcher:
         while permit and not endpoint.spend(permit, call):
             permit.release()
             permit = await self._permit(endpoint, first_try)
-        exchange = await self._line.send(endpoint, encoded, opening.id) if permit else NOT_SENT
+        exchange = await self._line.send(endpoint, encoded, opening.id) if permit else self._unsent
         self._closings.append(_closing(opening, claim, route, exchange))
         if permit:
             _tell_gate(permit, exchange, first_try)
         return exchange
+
+    @property
+    def _unsent(self) -> Exchange:
+        return NOT_SENT if self.job.refuses(self._under_way) else _HELD
 
     def _own_permit(self, endpoint: Endpoint) -> Permit | None:
         if not (self._unused and self._unused.gate is endpoint.gate):

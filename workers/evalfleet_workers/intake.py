@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 import redis.asyncio
@@ -11,13 +11,14 @@ from evalfleet_broker.connection import Broker
 from evalfleet_broker.limits import Gate, Limits, Permit
 from evalfleet_broker.pool import AsyncioPool
 from evalfleet_broker.queues import Lane, queue_name
+from evalfleet_ledger.plan import Route
 from evalfleet_ledger.slot_ids import run_of
 from evalfleet_ledger.work import GROUP_MAX
 from evalfleet_workers.attempt import fill_slot
 from evalfleet_workers.dispatch import Line
-from evalfleet_workers.job import Endpoint, Job
+from evalfleet_workers.job import Job
 
-# A task lives on after its permit, while it is graded. This many per permit may pile up behind a slow grader.
+# A task lives on after its permit, while it is graded. A run may pile up this many per permit behind a slow grader.
 BACKLOG_PER_PERMIT = 4
 AGENTS_MAX = 1000  # On one route. Each has a thread.
 
@@ -33,6 +34,7 @@ class Intake:
         capacity: int,
     ) -> None:
         self.tasks: set[asyncio.Task[None]] = set()
+        self.routes_in_use: list[Route] = []  # In the whole fleet, as of the next `serve`.
         self._broker, self._pool, self._line = broker, pool, line
         self._new_gate = partial(Gate, broker, client, worker_id=worker_id, intake=self)
         self._capacity = capacity
@@ -40,45 +42,55 @@ class Intake:
         self._gates: dict[str, Gate] = {}
         self._pumps: dict[str, asyncio.Task[None]] = {}
         self._running: Counter[Gate] = Counter()  # Tasks, and room reserved for more.
+        self._readers: dict[Gate, dict[int, tuple[str, str]]] = {}  # By run: its retry and untried queues.
+        self._backlogs: dict[Gate, Counter[int]] = {}  # Tasks, by run.
         self._busy_gates = 1
         self._agent_gates: set[Gate] = set()
 
     def serve(self, jobs: Iterable[Job]) -> None:
         """Take tasks for these jobs, and for no others."""
         self._jobs = {job.run.id: job for job in jobs}
-        shared: dict[str, list[tuple[Job, Endpoint]]] = {}
+        self._readers = {}
+        shared: dict[str, list[Route]] = {}
         for gate in self._gates.values():
-            gate.retry_queues, gate.untried_queues = [], []
+            gate.retry_queues, gate.untried_queues, gate.untried = [], [], False
         for job in self._jobs.values():
             for endpoint in job.endpoints:
                 endpoint.gate = self._gate(endpoint.key)
-                shared.setdefault(endpoint.key, []).append((job, endpoint))
+                endpoint.gate.untried |= job.run.untried
+                shared.setdefault(endpoint.key, []).append(endpoint.route)
             if not job.halted:
                 self._subscribe(job)
         self._agent_gates = {each.gate for job in self._jobs.values() if job.program for each in job.main}
-        for key, users in shared.items():
-            self._set_limits(self._gates[key], users)
-        self._busy_gates = max(1, sum(bool(gate.retry_queues) for gate in self._gates.values()))
+        in_use: dict[str, list[Route]] = {}
+        for route in self.routes_in_use:
+            in_use.setdefault(route.key, []).append(route)
+        self._busy_gates = max(1, len(self._readers))
         for key, gate in list(self._gates.items()):
+            # Workers must agree, whichever runs each fills, or the looser one takes every permit.
+            if routes := in_use.get(key) or shared.get(key):
+                gate.limits = _strictest(routes)
+            if gate in self._readers:
+                self._read(gate, self._readers[gate])
             if gate.untried_queues:
                 gate.wake()
             elif key not in shared and not self.tasks and gate.reported_idle:
                 self._pumps.pop(key).cancel()
-                del self._gates[key], self._running[gate]
+                del self._gates[key], self._running[gate], self._backlogs[gate]
             if key in self._pumps and self._pumps[key].done():
                 self._pumps[key].result()  # A gate that crashed must not leave a worker that looks healthy.
 
     def _gate(self, key: str) -> Gate:
         if key not in self._gates:
             gate = self._gates[key] = self._new_gate(key)
+            self._backlogs[gate] = Counter()
             self._pumps[key] = asyncio.create_task(gate.run())
         return self._gates[key]
 
     def _subscribe(self, job: Job) -> None:
         name = partial(queue_name, self._broker, job.run.id)
         for endpoint in job.main:
-            endpoint.gate.retry_queues.append(name(Lane.RETRY))
-            endpoint.gate.untried_queues.append(name(Lane.UNTRIED))
+            self._readers.setdefault(endpoint.gate, {})[job.run.id] = name(Lane.RETRY), name(Lane.UNTRIED)
             if not endpoint.gate.outage:  # A held route is only probed; its fallback does the work.
                 break
         grading = self._gate(f"grade.{job.run.id}")
@@ -87,23 +99,20 @@ class Intake:
         )
         grading.untried_queues.append(name(Lane.GRADE))
 
-    @staticmethod
-    def _set_limits(gate: Gate, users: list[tuple[Job, Endpoint]]) -> None:
-        """Runs that share a route keep to the strictest of their limits."""
-        routes = [endpoint.route for _, endpoint in users]
-        gate.limits = Limits(
-            min(route.concurrency for route in routes),
-            min((route.rpm for route in routes if route.rpm), default=None),
-            min((route.tpm for route in routes if route.tpm), default=None),
-        )
-        gate.untried = any(job.run.untried for job, _ in users)
+    def _read(self, gate: Gate, run_ids: Collection[int]) -> None:
+        gate.retry_queues = [self._readers[gate][run_id][0] for run_id in run_ids]
+        gate.untried_queues = [self._readers[gate][run_id][1] for run_id in run_ids]
 
     def reserve(self, gate: Gate) -> int:
         mine, free = self._running[gate], self._capacity - self._running.total()
+        readers, backlog_max = self._readers.get(gate, {}), BACKLOG_PER_PERMIT * gate.limits.concurrency
         # An even share, so that a slow route cannot fill the worker and hold up the others.
-        share = min(-(-self._capacity // self._busy_gates), BACKLOG_PER_PERMIT * gate.limits.concurrency)
+        share = min(-(-self._capacity // self._busy_gates), backlog_max * max(1, len(readers)))
         if gate in self._agent_gates:
             share = min(share, AGENTS_MAX)
+        if len(readers) > 1:  # Nor can a run whose judge is down fill the route's share.
+            backlog = self._backlogs[gate]
+            self._read(gate, [run_id for run_id in readers if backlog[run_id] < backlog_max] or readers)
         spaced = gate.spacing.room(min(gate.limits.concurrency, self._capacity))
         room = max(0, min(free, share - mine, spaced, GROUP_MAX))
         self._running[gate] += room
@@ -122,8 +131,13 @@ class Intake:
                 self.tasks.add(task)
                 task.add_done_callback(done)
 
-    def _fill(self, permit: Permit, slot_id: int) -> Awaitable[str]:
-        return fill_slot(self._line, self._jobs.get(run_of(slot_id)), permit, slot_id)
+    async def _fill(self, permit: Permit, slot_id: int) -> str:
+        backlog, run_id = self._backlogs[permit.gate], run_of(slot_id)
+        backlog[run_id] += 1
+        try:
+            return await fill_slot(self._line, self._jobs.get(run_id), permit, slot_id)
+        finally:
+            backlog[run_id] -= 1
 
     def _done(self, gate: Gate, task: asyncio.Task[None]) -> None:
         self.tasks.discard(task)
@@ -137,3 +151,11 @@ class Intake:
         await asyncio.gather(
             *(gate.exchange(leaving=True) for gate in self._gates.values()), return_exceptions=True
         )
+
+
+def _strictest(routes: list[Route]) -> Limits:
+    return Limits(
+        min(route.concurrency for route in routes),
+        min((route.rpm for route in routes if route.rpm), default=None),
+        min((route.tpm for route in routes if route.tpm), default=None),
+    )

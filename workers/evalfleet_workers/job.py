@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from evalfleet_broker.limits import Gate, Permit
 from evalfleet_ledger.errors import UsageError
@@ -29,6 +30,7 @@ class Endpoint:
             raise UsageError(f"{route.api_key_env} is not set")
         self.priced = has_price(route)
         self.gate: Gate  # Shared with other runs; the worker sets it.
+        self.waited_s = 0.0  # How much of the route's present trouble has held this job up.
         self._last_behaviour: tuple[object, tuple[str, str]] | None = None
 
     def size(self, call: Call) -> Usage:
@@ -46,6 +48,12 @@ class Endpoint:
         if self._last_behaviour is None or self._last_behaviour[0] != behaviour:
             self._last_behaviour = behaviour, behaviour.stored()
         return self._last_behaviour[1]
+
+
+class _Wait(NamedTuple):
+    endpoint: Endpoint
+    under_way: bool
+    in_outage: bool  # When it began.
 
 
 class Job:
@@ -73,7 +81,7 @@ class Job:
         self.bills_refused = 0  # By the ledger, in a row.
         self.halted = False  # No attempt starts.
         self.barred = False  # Nor does an agent take its next step.
-        self._waiting: dict[asyncio.Future[Permit | None], bool] = {}
+        self._waiting: dict[asyncio.Future[Permit | None], _Wait] = {}
         self._keys = set(secrets_of(plan).values())
 
     def main_from(self, gate: Gate) -> list[Endpoint]:
@@ -96,21 +104,43 @@ class Job:
         return text
 
     @property
-    def stalled_on(self) -> Endpoint | None:
-        """A route that the job needs, and that is throttled or down with no fallback to turn to."""
-        main = [endpoint for endpoint in self.main if not endpoint.gate.outage][:1] or self.main[-1:]
-        needed = (*main, *self.helpers.values(), *self.judges.values())
-        return next((endpoint for endpoint in needed if endpoint.gate.stalled_s), None)
+    def last_resort(self) -> Endpoint | None:
+        """The main route that new tasks depend on."""
+        usable = [endpoint for endpoint in self.main if not endpoint.gate.outage] or self.main[-1:]
+        return usable[0] if usable else None
+
+    def count_wait(self, elapsed_s: float, *, calls_queued: bool) -> Endpoint | None:
+        """The throttled or down route that has held the job up for longest, if one does now.
+
+        Only waiting counts: a route that nobody calls stays in trouble, however well it has become.
+        """
+        main, stalled = self.last_resort, []
+        for endpoint in self.endpoints:
+            if not endpoint.gate.stalled_s:
+                continue
+            has_fallback = endpoint in self.main and endpoint is not main
+            if (endpoint is main and calls_queued) or (
+                not has_fallback and any(wait.endpoint is endpoint for wait in self._waiting.values())
+            ):
+                endpoint.waited_s += elapsed_s
+                stalled.append(endpoint)
+            endpoint.waited_s = min(endpoint.waited_s, endpoint.gate.stalled_s)
+        return max(stalled, key=lambda endpoint: endpoint.waited_s, default=None)
+
+    def leave_held_routes(self) -> None:
+        """Send requests that were in line when an outage began to a fallback, or each would wait to be a probe."""
+        if held := [endpoint for endpoint in self.main[:-1] if endpoint.gate.outage]:
+            self._dismiss(lambda wait: wait.endpoint in held and not wait.in_outage)
 
     def refuses(self, under_way: bool) -> bool:
         return self.barred if under_way else self.halted
 
     async def permit(self, endpoint: Endpoint, *, first_try: bool, under_way: bool) -> Permit | None:
-        """Wait for leave to call. None if the job is halted first."""
+        """Wait for leave to call. None if the job is halted first, or a fallback should take the call."""
         if self.refuses(under_way):
             return None
         waiter = endpoint.gate.request(first_try=first_try)
-        self._waiting[waiter] = under_way
+        self._waiting[waiter] = _Wait(endpoint, under_way, endpoint.gate.outage)
         try:
             return await waiter
         finally:
@@ -120,6 +150,13 @@ class Job:
         """Start no further request. Those in flight finish and commit."""
         self.halted = True
         self.barred = self.barred or not (let_agents_finish and self.program)
-        for waiter, under_way in self._waiting.items():
-            if self.refuses(under_way) and not waiter.done():
+        self._dismiss(lambda wait: self.refuses(wait.under_way))
+
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._waiting)
+
+    def _dismiss(self, chosen: Callable[[_Wait], bool]) -> None:
+        for waiter, wait in self._waiting.items():
+            if chosen(wait) and not waiter.done():
                 waiter.set_result(None)

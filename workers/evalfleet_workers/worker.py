@@ -10,8 +10,9 @@ from contextlib import suppress
 from weakref import WeakSet
 
 from evalfleet_broker import presence
-from evalfleet_broker.connection import Broker
+from evalfleet_broker.connection import Broker, BrokerUnavailable
 from evalfleet_broker.pool import CeleryWorker
+from evalfleet_broker.queues import Lane, Queues
 from evalfleet_ledger import leases, lifecycle, runs
 from evalfleet_ledger.database import Ledger
 from evalfleet_ledger.errors import LedgerUnavailable, UsageError
@@ -42,6 +43,7 @@ class Worker:
         self._stopped: WeakSet[Job] = WeakSet()  # Their agents may still be finishing.
         self._unable: dict[int, tuple[runs.Run, str, float]] = {}
         self._troubles: dict[str, str] = {}
+        self._watched_at = time.monotonic()
         self._draining = asyncio.Event()
         self._abandoning = asyncio.Event()
         self._beat: tuple[object, float] = (None, 0)
@@ -107,6 +109,9 @@ class Worker:
                     await self._update_jobs(active)
                 # The lease comes first: a worker without one cannot claim.
                 await self._renew(intake)
+                intake.routes_in_use = (
+                    await asyncio.to_thread(runs.routes_in_use, self._ledger) if self._jobs else []
+                )
                 intake.serve(self._jobs.values())
                 await self._watch_routes()
             await asyncio.sleep(POLL_S)
@@ -120,11 +125,12 @@ class Worker:
             if job:
                 job.run, job.snapshot = run, run.snapshot or job.snapshot
                 jobs[run.id] = job
-        for run_id, job in self._jobs.items():
-            if run_id not in jobs or self._draining.is_set():
-                now = await asyncio.to_thread(runs.by_id, self._ledger, [run_id]) if job.program else []
-                job.halt(let_agents_finish=any(run.status in ("active", "stopped") for run in now))
-                self._stopped.add(job)
+        over = [job for at, job in self._jobs.items() if jobs.get(at) is not job or self._draining.is_set()]
+        # An agent that was left to finish must not wait out a hold once its run is paused.
+        for job in (*over, *(job for job in self._stopped if job.has_waiters)):
+            now = await asyncio.to_thread(runs.by_id, self._ledger, [job.run.id]) if job.program else []
+            job.halt(let_agents_finish=any(run.status in ("active", "stopped") for run in now))
+            self._stopped.add(job)
         self._unable = {
             run.id: self._unable[run.id] for run in active if run.id in self._unable.keys() - jobs
         }
@@ -176,22 +182,34 @@ class Worker:
     async def _watch_routes(self) -> None:
         """Say which runs a route is holding up, and pause those that have waited long enough."""
         self._troubles = {}
+        before, self._watched_at = self._watched_at, time.monotonic()
+        for job in self._stopped:
+            job.leave_held_routes()
         for job in list(self._jobs.values()):
-            if job.barred or not (stalled := job.stalled_on):
+            job.leave_held_routes()
+            stalled = job.count_wait(self._watched_at - before, calls_queued=await self._calls_queued(job))
+            if job.barred or not stalled:
                 continue
             route, limit_s = stalled.route, job.plan.retry.give_up_after_s
             kind, state = (
                 ("outage", "down, and being probed") if stalled.gate.outage else ("throttled", "throttled")
             )
             self._troubles[str(job.run.id)] = f"{route.model} is {state}"
-            if stalled.gate.stalled_s > limit_s:
+            if stalled.waited_s > limit_s:
                 reason = (
                     f"{kind}: no request to {route.model} at {route.base_url} has succeeded for {limit_s:g} s "
                     "(retry.give_up_after_s). Run again when it is back."
                 )
-                # The route's trouble may be older than this run, or than its resume.
-                if await asyncio.to_thread(lifecycle.give_up, self._ledger, job.run.id, reason, limit_s):
-                    job.halt()
+                await asyncio.to_thread(lifecycle.pause, self._ledger, job.run.id, reason)
+                job.halt()
+
+    async def _calls_queued(self, job: Job) -> bool:
+        """Whether tasks wait behind a main route's trouble. A run that only grades has none."""
+        if not job.halted and (main := job.last_resort) and main.gate.stalled_s:
+            with suppress(BrokerUnavailable):
+                depths = await asyncio.to_thread(Queues(self._broker).depths, job.run.id)
+                return bool(depths[Lane.UNTRIED] or depths[Lane.RETRY])
+        return False
 
 
 async def _first(*awaitables: Awaitable[object]) -> None:

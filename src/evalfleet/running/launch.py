@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime
 from importlib import import_module
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from evalfleet.evalfile import Eval
 from evalfleet.running import reuse
 from evalfleet.running.options import Options
 from evalfleet.running.reuse import Decision
-from evalfleet_ledger import carrying, case_sets, dead_letters, importing, lifecycle
+from evalfleet_ledger import carrying, case_sets, dead_letters, importing, lifecycle, runs
 from evalfleet_ledger.case_sets import CaseSet
 from evalfleet_ledger.database import Transaction
 from evalfleet_ledger.errors import UsageError
@@ -50,6 +51,7 @@ def launch(fleet: Fleet, evaluation: Eval, options: Options, down: Mapping[str, 
                 run_id, note = _import(tx, evaluation, plan, cases)
             else:
                 run_id, note = _create(tx, decision, plan, cases, fresh=options.mode == "fresh")
+                _start_clean(fleet, tx, plan, was_paused=False)
             launched.run_ids.append(run_id)
             launched.notes.extend([note] if note else [])
         lifecycle.share_budget(tx, launched.run_ids, evaluation.plans[0].budget_usd)
@@ -127,6 +129,17 @@ def _import(tx: Transaction, evaluation: Eval, plan: Plan, cases: CaseSet) -> tu
     return run_id, f"Imported {matched.outputs:,} outputs for {plan.label}.{left}"
 
 
+def _start_clean(fleet: Fleet, tx: Transaction, plan: Plan, *, was_paused: bool) -> None:
+    """Let the run's first request find out how its routes are now. Trouble that a run is still meeting stands."""
+    from evalfleet_broker.connection import BrokerUnavailable
+    from evalfleet_broker.limits import forget_trouble
+
+    in_use = set() if was_paused else {route.key for route in runs.routes_in_use(tx)}
+    with suppress(BrokerUnavailable):  # It will come back with nothing to forget.
+        for key in {route.key for route in plan.routes} - in_use:
+            forget_trouble(fleet.broker, key)
+
+
 def resume(
     fleet: Fleet,
     tx: Transaction,
@@ -136,7 +149,6 @@ def resume(
     since: datetime | None = None,
 ) -> tuple[int, str]:
     """Make a run active again, with a new allowance for its dead letters of these reasons."""
-    from evalfleet_broker.limits import forget_trouble
     from evalfleet_broker.queues import Queues
 
     run = decision.earlier
@@ -147,11 +159,9 @@ def resume(
         plan = structs.replace(
             plan, route=structs.replace(plan.route, adapter_version=run.plan.route.adapter_version)
         )
+    _start_clean(fleet, tx, plan, was_paused=run.status == "paused")
     if lifecycle.resume(tx, run, plan, decision.standing):
         Queues(fleet.broker).purge(run.id)
-    if run.status == "paused":
-        for route in plan.routes:
-            forget_trouble(fleet.broker, route.key)
     if run.open or revived:
         return run.id, f"Resuming {run.name}: {run.results:,} of {run.slots:,} slots have results."
     dated = (
