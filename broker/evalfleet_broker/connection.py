@@ -9,6 +9,7 @@ Every key starts with `evalfleet.<ledger>.`:
     reconciler, flower     string   expire seconds after the last such process has gone
 """
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -67,6 +68,12 @@ class Broker:
             self._client_url, retry=retry, max_connections=4096, **_OPTIONS
         )
         return client
+
+
+def end_if_cancelled() -> None:
+    """For endless loops. On Python 3.11, the async client swallows a cancellation that comes as it sends."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 _OPTIONS: dict[str, Any] = {

@@ -13,7 +13,7 @@ import msgspec
 import redis
 import redis.asyncio
 
-from evalfleet_broker.connection import Broker
+from evalfleet_broker.connection import Broker, end_if_cancelled
 from evalfleet_broker.spacing import Spacing
 
 log = logging.getLogger(__name__)
@@ -195,6 +195,7 @@ class Gate:
     async def run(self) -> None:
         busy_at = time.monotonic()
         while True:
+            end_if_cancelled()
             self._woken.clear()
             try:
                 granted, wait_s = await self.exchange()

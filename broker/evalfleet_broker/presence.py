@@ -8,7 +8,7 @@ from typing import Literal
 import redis
 import redis.asyncio
 
-from evalfleet_broker.connection import TIMEOUT_S, Broker
+from evalfleet_broker.connection import TIMEOUT_S, Broker, end_if_cancelled
 
 Service = Literal["reconciler", "flower"]
 
@@ -19,10 +19,12 @@ REJOIN_S = 4  # Time for workers to subscribe again after Redis restarts.
 
 async def stay_present(broker: Broker, client: redis.asyncio.Redis, worker_id: str) -> None:
     while True:
+        end_if_cancelled()
         with suppress(redis.RedisError, OSError):
             async with client.pubsub() as subscription:
                 await subscription.subscribe(broker.key("worker", worker_id))
                 while True:
+                    end_if_cancelled()
                     if await subscription.get_message(timeout=PING_S) is None:
                         await subscription.ping()
                         # TCP alone may take minutes to notice that a partition has left the connection dead.
