@@ -3,12 +3,14 @@ import threading
 from contextlib import ExitStack, closing, contextmanager
 from html import unescape
 from http.client import HTTPConnection
+from math import inf
 from re import findall, sub
 
 import pytest
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 
+from evalfleet.viewer import case_pages, readings
 from evalfleet.viewer.server import application
 from evalfleet.viewer.source import Source
 
@@ -64,6 +66,10 @@ def serve(project, monkeypatch):
     """Starts a viewer of the project's ledger, in this process."""
     for name, value in project.servers.env.items():
         monkeypatch.setenv(name, value)
+    # How much a page holds must not depend on how busy the machine is.
+    monkeypatch.setattr(readings, "_PAGE_WAIT_S", inf)
+    monkeypatch.setattr(case_pages, "FILTER_BUDGET_S", inf)
+    monkeypatch.setattr(case_pages, "SEARCH_BUDGET_S", inf)
     with ExitStack() as stack:
         yield lambda: stack.enter_context(_serving())
 
