@@ -20,7 +20,7 @@ from evalfleet_ledger.plan import GraderSpec, Plan, Route
 from evalfleet_ledger.slot_ids import PER_CASE, PER_RUN
 from evalfleet_ledger.text import digest
 
-GRADER = GraderSpec(type="number", name="number")
+GRADERS = [GraderSpec(type=name, name=name) for name in ("number", "math", "contains")]
 RARE = 5
 
 CASES = """
@@ -84,18 +84,20 @@ ROWS = (
             '{{"model":"%s","choices":[{{"message":{{"content":%s}},"finish_reason":"stop"}}]}}',
             served, to_json({OUTPUT})))
     ) request (happened, id, ended, outcome, status, named, input, output, cost, detail, reply) WHERE happened""",
-    f"""INSERT INTO grades
-    SELECT answer_id, '{GRADER.digest}', md5('case' || n)::uuid, correct::int, false, answer
-    FROM made WHERE NOT dead""",
+    """INSERT INTO grades
+    SELECT answer_id, grader, md5('case' || n)::uuid, correct::int, false, answer
+    FROM made, LATERAL (SELECT unnest(CAST(:digests AS uuid[])) AS grader WHERE NOT dead OFFSET 0) each_grader""",
     """INSERT INTO results (
         slot_id, attempt_id, attempt_slot_id, finish, evidence, began_at, scores, no_answer, committed_at)
-    SELECT slot, answer_id, slot, finish, evidence, at, ARRAY[correct::int], '{false}', at FROM made WHERE NOT dead""",
+    SELECT slot, answer_id, slot, finish, evidence, at,
+           array_fill(correct::int, ARRAY[:graders]), array_fill(false, ARRAY[:graders]), at
+    FROM made WHERE NOT dead""",
     f"INSERT INTO tallies SELECT :run, 0, count(*), sum({COST}), sum({COST}) FROM made WHERE NOT dead",
     "UPDATE runs SET status = 'settled', probing = false, created_at = now() - interval '2 hours' WHERE id = :run",
 )
 
 
-def fill(ledger, results=1_000_000, labels="ab", repetitions=1):
+def fill(ledger, results=1_000_000, labels="ab", repetitions=1, graders=1):
     """The ids of the new runs. The ledger's role must be a superuser, as a local one's is."""
     gaps = results // 1000
     size = (results + gaps) // repetitions
@@ -108,7 +110,9 @@ def fill(ledger, results=1_000_000, labels="ab", repetitions=1):
         route = Route(
             api="openai-chat", model=f"model-{label}", provider="lab", base_url="http://127.0.0.1:9/v1"
         )
-        plan = Plan(eval="big", label=label, route=route, graders=(GRADER,), repetitions=repetitions)
+        plan = Plan(
+            eval="big", label=label, route=route, graders=tuple(GRADERS[:graders]), repetitions=repetitions
+        )
         with ledger.transaction() as tx:
             # Checking each foreign key would take most of the time. `evalfleet audit big` checks the rows.
             tx.rows("SET LOCAL session_replication_role = replica")
@@ -116,6 +120,7 @@ def fill(ledger, results=1_000_000, labels="ab", repetitions=1):
                 tx, plan, CaseSet(cases, digest(size), digest(size), size), lifecycle.Standing()
             )
             params = {"run": run, "size": size * repetitions, "repetitions": repetitions, "gaps": gaps}
+            params |= {"graders": graders, "digests": [grader.digest for grader in plan.graders]}
             for statement in (SLOTS, *ROWS):
                 tx.rows(statement, **params, model=route.model)
         run_ids.append(run)
@@ -130,13 +135,13 @@ def use_folder(folder):
     os.environ["EVALFLEET_HOME"] = str(Path(folder, ".evalfleet").resolve())
 
 
-def fill_folder(folder, results, labels="ab", repetitions=1):
+def fill_folder(folder, results, labels="ab", repetitions=1, graders=1):
     Path(folder).mkdir(parents=True, exist_ok=True)
     use_folder(folder)
     with open_servers(broker=False) as servers, ledger_on(servers) as ledger:
         if ledger.value("SELECT count(*) FROM runs"):
             raise SystemExit(f"{folder} has runs already. Name a new folder.")
-        return fill(ledger, results, labels, repetitions)
+        return fill(ledger, results, labels, repetitions, graders)
 
 
 if __name__ == "__main__":
@@ -145,7 +150,8 @@ if __name__ == "__main__":
     parser.add_argument("--results", type=int, default=1_000_000, help="of each run")
     parser.add_argument("--labels", default="ab", help="a letter for each run")
     parser.add_argument("--repetitions", type=int, default=1)
+    parser.add_argument("--graders", type=int, default=1, choices=range(1, len(GRADERS) + 1))
     options = parser.parse_args()
     began = time.perf_counter()
-    fill_folder(options.folder, options.results, options.labels, options.repetitions)
+    fill_folder(options.folder, options.results, options.labels, options.repetitions, options.graders)
     print(f"Filled in {time.perf_counter() - began:.0f} s.")

@@ -109,10 +109,15 @@ def filled(slots, gaps):
         yield figures, partial(afterwards, place, server, file, slots, gaps)
 
 
-def report_with_repetitions(results, repetitions):
+def report_with_repetitions(results, repetitions, graders):
     """Seconds, from stopped servers, on a ledger that `big_ledger` fills: its repetitions disagree, and need a vote."""
     with bench() as place:
-        options = [f"--results={results}", f"--repetitions={repetitions}", "--labels=a"]
+        options = [
+            f"--results={results}",
+            f"--repetitions={repetitions}",
+            f"--graders={graders}",
+            "--labels=a",
+        ]
         timed([sys.executable, "-m", "benchmarks.big_ledger", place.folder, *options], ROOT, place.env)
         seconds, out = place.timed("report", "big", "--json", code=3)
     [run] = json.loads(out)["runs"]
@@ -131,8 +136,9 @@ def section(options):
         title = f"Whole commands on running servers; {gaps} cases fail in each:"
         table(title, ["Slots", f"{fewer:,}", f"{slots:,}"], lines)
         times = go_on(options.export_and_audit)
-    for repetitions in (4, 10):
-        times[f"`report`, {repetitions} repetitions"] = report_with_repetitions(slots, repetitions)
+    for repetitions, graders in ((4, 1), (10, 1), (4, 2)):
+        name = f"`report`, {repetitions} repetitions" + (f", {graders} graders" if graders > 1 else "")
+        times[name] = report_with_repetitions(slots, repetitions, graders)
     lines = [(name, f"{seconds:.2f}") for name, seconds in times.items()]
     table(f"Then, on {slots:,} slots with {gaps} gaps, from stopped servers:", ["Command", "Seconds"], lines)
     share = large["Slots/s"] / small["Slots/s"]
