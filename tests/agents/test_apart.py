@@ -39,10 +39,13 @@ def test_a_thread_serves_again_in_a_new_context_and_leaves_when_idle(monkeypatch
         await asyncio.gather(on_loop(home, lambda: asyncio.sleep(0)))
         return threading.current_thread(), found
 
+    async def last_work(home):
+        monkeypatch.setattr(apart, "IDLE_S", 0.01)  # Any sooner, and the thread might leave before this.
+        return await work(home)
+
     [first] = run_all([work])
     wait_until(lambda: apart._idle)
-    monkeypatch.setattr(apart, "IDLE_S", 0.01)
-    assert run_all([work]) == [first]
+    assert run_all([last_work]) == [first]
     wait_until(lambda: not first[0].is_alive())
     assert not apart._idle
 

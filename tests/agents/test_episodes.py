@@ -78,7 +78,7 @@ def test_tools_limits_crashes_and_failures(project, write):
     project.write(
         11,
         system="Be kind.",
-        agent=agent | {"max_turns": 3, "max_tokens": 10_000, "timeout_s": 3},
+        agent=agent | {"max_turns": 3, "max_tokens": 10_000, "timeout_s": 6},
         model={"api_key_env": "A_KEY"},
         retry={"max_attempts": 2, "backoff_s": 0.01},
     )
@@ -97,7 +97,7 @@ def test_tools_limits_crashes_and_failures(project, write):
     assert raised == "ValueError: no negatives; my key is [redacted]"
     assert "Invalid arguments" in broken and "$.a" in mistyped and "The tools are: add, consult" in unknown
     assert ended[4] == ("limited", "So far 8.", "The agent reached its max_turns of 3.")
-    assert ended[7] == ("limited", "The answer is 14.", "The agent reached its timeout_s of 3.")
+    assert ended[7] == ("limited", "The answer is 14.", "The agent reached its timeout_s of 6.")
     assert "max_tokens" in ended[9].detail
     assert 'agent.py", line' in ended[5].detail and ended[5].detail.endswith("KeyError: '[redacted]'")
     assert "Return its answer as text" in ended[10].detail

@@ -4,7 +4,7 @@ import os
 import threading
 
 import psutil
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import KernelManager
 
 from evalfleet.simulator import Reply, Simulator
 from tests.support.project import solve
@@ -19,10 +19,14 @@ sums = evalfleet.Eval(
 """
 
 
-def test_an_interrupt_stops_cleanly_and_a_killed_kernel_leaves_no_server(tmp_path):
+def test_an_interrupt_stops_cleanly_and_a_killed_kernel_leaves_no_server(tmp_path, tmp_path_factory):
     release = threading.Event()
     env = os.environ | {"IPYTHONDIR": str(tmp_path / "ipython")}
-    manager, client = start_new_kernel(cwd=str(tmp_path), env=env)
+    # Over TCP, Jupyter picks free ports that another process may take before the kernel binds them.
+    manager = KernelManager(transport="ipc", ip=str(tmp_path_factory.mktemp("ipc") / "k"))
+    manager.start_kernel(cwd=str(tmp_path), env=env)
+    client = manager.client()
+    client.start_channels()
 
     def until(kind, text):
         while True:
@@ -35,6 +39,7 @@ def test_an_interrupt_stops_cleanly_and_a_killed_kernel_leaves_no_server(tmp_pat
         return int((tmp_path / ".evalfleet/servers/postgres/postmaster.pid").read_text().split()[0])
 
     try:
+        client.wait_for_ready(timeout=60)
         with Simulator(lambda seen: Reply(solve(seen), hold=release if seen.count > 1 else None)) as sim:
             client.execute(DEFINE % sim.base_url + "evalfleet.run(sums)", stop_on_error=False)
             wait_until(lambda: sim.requests == 2)

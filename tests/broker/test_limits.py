@@ -1,21 +1,37 @@
 import asyncio
-import time
 from random import Random
 
 import pytest
 
+from evalfleet_broker import limits as gates
 from evalfleet_broker.limits import Gate, Limits, forget_trouble
-from tests.support.waiting import wait_until
+
+
+class Clock:
+    """The time of the gates and of their script. It stands still, so a slow step is no silent worker."""
+
+    def __init__(self):
+        self.ms = 1_800_000_000_000
+
+    def monotonic(self):
+        return self.ms / 1000
+
+    def run_until(self, condition):
+        for _ in range(3000):
+            if value := condition():
+                return value
+            self.ms += 10
+        raise AssertionError(f"{condition!r} still gave {value!r} after 30 s")
 
 
 class Worker:
     """A gate, stepped by hand, and an intake with room to spare."""
 
-    def __init__(self, broker, client, runner, name, limits):
+    def __init__(self, broker, client, run, name, limits):
         self.gate = Gate(broker, client, "route", name, self)
         self.gate.limits, self.gate.untried = limits, True
         self.gate.retry_queues, self.gate.untried_queues = ["retry"], ["untried"]
-        self.permits, self._runner = [], runner
+        self.permits, self._run = [], run
 
     def reserve(self, gate):
         return 100
@@ -25,7 +41,7 @@ class Worker:
         self.permits += [permit for _, permit in messages]
 
     def take(self):
-        self._runner.run(self.gate.exchange())
+        self._run(self.gate.exchange())
         return self._taken
 
     def finish(self, count):
@@ -42,13 +58,24 @@ def fill(broker, queue, count=2000):
 
 
 @pytest.fixture
-def pair(broker):
+def clock(monkeypatch):
+    script = gates._SCRIPT.replace("redis.call('TIME')", "redis.call('MGET', 'clock_s', 'clock_us')")
+    assert script != gates._SCRIPT
+    monkeypatch.setattr(gates, "_SCRIPT", script)
+    monkeypatch.setattr(gates, "time", made := Clock())
+    return made
+
+
+@pytest.fixture
+def pair(broker, clock):
+    def run(exchange):
+        runner.run(client.mset({"clock_s": clock.ms // 1000, "clock_us": clock.ms % 1000 * 1000}))
+        runner.run(exchange)
+
     fill(broker, "untried")
     with asyncio.Runner() as runner:
         client = broker.async_client()
-        yield lambda *limits, **more: [
-            Worker(broker, client, runner, n, Limits(*limits, **more)) for n in "ab"
-        ]
+        yield lambda *limits, **more: [Worker(broker, client, run, n, Limits(*limits, **more)) for n in "ab"]
         runner.run(client.aclose())
 
 
@@ -80,39 +107,39 @@ def test_retries_go_first_and_runs_share_evenly(broker, pair):
     assert sorted(a.take()) == ["other"] * 3 + ["retry"] * 2 + ["untried"] * 3
 
 
-def test_rpm_paces_the_fleet_and_idling_saves_up_half_a_second(broker, pair):
+def test_rpm_paces_the_fleet_and_idling_saves_up_half_a_second(broker, pair, clock):
     a, b = pair(100, rpm=1200)
-    began = time.monotonic()
+    began = clock.monotonic()
     assert len(a.take()) == 1
-    wait_until(lambda: (a.take(), b.take()) and len(a.permits + b.permits) >= 7)
-    assert time.monotonic() - began >= 0.29
+    clock.run_until(lambda: (a.take(), b.take()) and len(a.permits + b.permits) >= 7)
+    assert clock.monotonic() - began >= 0.29
     with broker.client() as client:
         client.hincrbyfloat(broker.key("route", "route"), "filled_at", -30_000)
     assert len(b.take()) == 10
 
 
-def test_tokens_used_beyond_the_estimate_are_paid_back(pair):
+def test_tokens_used_beyond_the_estimate_are_paid_back(pair, clock):
     a, b = pair(100, tpm=60_000)
     a.gate.tokens_each = 1000
-    began = time.monotonic()
+    began = clock.monotonic()
     assert len(a.take()) == 1
     a.gate.succeeded(a.permits[0], 1200)
     a.take()
-    wait_until(b.take)
-    assert time.monotonic() - began >= 1.19
+    clock.run_until(b.take)
+    assert clock.monotonic() - began >= 1.19
 
 
-def test_a_request_far_above_its_permits_price_waits_and_pays_in_full(pair):
+def test_a_request_far_above_its_permits_price_waits_and_pays_in_full(pair, clock):
     a, b = pair(100, tpm=600_000)
     a.gate.tokens_each = 100
     a.take()
     assert not a.permits[0].spend(4000, 1000)
     a.permits.pop().release()
-    began = time.monotonic()
+    began = clock.monotonic()
     assert len(a.take()) == 1
     assert a.permits[0].spend(4000, 1000)
-    wait_until(b.take)
-    assert time.monotonic() - began >= 0.45
+    clock.run_until(b.take)
+    assert clock.monotonic() - began >= 0.45
 
 
 def test_runs_take_turns_however_many_calls_come_back_empty(broker, pair):
@@ -126,18 +153,18 @@ def test_runs_take_turns_however_many_calls_come_back_empty(broker, pair):
     assert taken.count("other") == 5
 
 
-def test_retry_after_holds_the_fleet_which_then_shares_what_the_provider_took(pair):
+def test_retry_after_holds_the_fleet_which_then_shares_what_the_provider_took(pair, clock):
     a, b = pair(8)
     a.take()
-    began = time.monotonic()
+    began = clock.monotonic()
     for _ in range(2):
         a.gate.throttled(0.4)
         a.permits.pop().release()
     a.finish(6)
     assert a.take() == []
-    assert len(wait_until(b.take)) == 3
-    assert time.monotonic() - began >= 0.39
-    assert len(wait_until(a.take)) == 3
+    assert len(clock.run_until(b.take)) == 3
+    assert clock.monotonic() - began >= 0.39
+    assert len(clock.run_until(a.take)) == 3
 
 
 def test_permit_cannot_be_spent_under_a_hold(pair):
@@ -171,14 +198,14 @@ def fail(worker, count, *, first_try=True):
         worker.gate.failed(None, first_try=first_try, timed_out=False)
 
 
-def test_outage_is_probed_with_untried_slots_until_one_succeeds(broker, pair):
+def test_outage_is_probed_with_untried_slots_until_one_succeeds(broker, pair, clock):
     a, b = pair(8)
     fill(broker, "retry")
-    began = time.monotonic()
+    began = clock.monotonic()
     fail(a, 20)
     assert a.take() == ["untried"]
-    assert wait_until(b.take) == ["untried"]
-    assert time.monotonic() - began >= 0.24
+    assert clock.run_until(b.take) == ["untried"]
+    assert clock.monotonic() - began >= 0.24
     assert b.gate.outage
     assert b.gate.stalled_s >= 0.24
     b.finish(1)
@@ -214,7 +241,7 @@ def test_trouble_can_be_forgotten(broker, pair):
     assert len(b.take()) == 4  # Its share.
 
 
-def test_limit_holds_and_heals_after_a_wipe(broker, pair):
+def test_limit_holds_and_heals_after_a_wipe(broker, pair, clock):
     a, b = pair(8)
     assert (len(a.take()), len(b.take())) == (8, 0)
     with broker.client() as client:
@@ -223,5 +250,5 @@ def test_limit_holds_and_heals_after_a_wipe(broker, pair):
     fill(broker, "untried")
     assert b.take() == []
     a.finish(4)
-    assert len(wait_until(lambda: a.take() + b.take())) == 4
+    assert len(clock.run_until(lambda: a.take() + b.take())) == 4
     assert len(a.permits + b.permits) == 8

@@ -19,11 +19,13 @@ class Machine:
     def __init__(self, folder, stack):
         self.folder, self._stack = folder, stack
 
-    @staticmethod
-    def free_ports(count):
-        with ExitStack() as stack:
-            held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-            return [each.getsockname()[1] for each in held]
+    def free_ports(self, count):
+        """They stay bound, so Linux hands them to nobody else. A server that names one may still listen on it."""
+        held = [self._stack.enter_context(socket.socket()) for _ in range(count)]
+        for each in held:
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            each.bind(("127.0.0.1", 0))
+        return [each.getsockname()[1] for each in held]
 
     def start(self, command, port, **options):
         process = self._stack.enter_context(subprocess.Popen(command, **options))

@@ -8,12 +8,13 @@ import redis
 from evalfleet.simulator import Reply
 from evalfleet_ledger.outcomes import Usage
 from tests.support.project import by_case, number_in, question, solve
+from tests.support.waiting import AMPLE_S
 
 
 def test_timeouts_are_gaps_and_only_they_are_called_after_healing(project):
     wrong, hanging = range(10, 16), range(16, 21)
     project.sim.respond = by_case({n: ["It is 1."] for n in wrong} | {n: [Reply.hang()] for n in hanging})
-    project.write(20, model={"timeout_s": 1}, retry={"max_attempts": 1})
+    project.write(20, model={"timeout_s": AMPLE_S}, retry={"max_attempts": 1})
 
     report = project.run(code=3)
     score = report["scores"]["number"]

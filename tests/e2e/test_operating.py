@@ -56,8 +56,7 @@ def test_a_detached_run_says_what_it_lacks_and_the_fleet_gives_dead_letters_boun
 
     start_reconciler(project, "--dead-letters")
     assert project.cli("run", "eval.yaml", "--detach").stdout == "sums/a@1\n"
-    wait_until(lambda: project.count("slots WHERE state = 'queued'"))
-    [run] = status(project)["runs"]
+    [run] = wait_until(lambda: [run for run in status(project)["runs"] if run["queue_depth"]])
     assert run["queue_depth"] == 1
     assert "No able worker" in run["why_not_moving"]
 

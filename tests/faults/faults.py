@@ -32,8 +32,14 @@ def note_in_flight(cluster, fault):
     time.sleep(LANDING_S)
     rows = cluster.project.sql(
         """SELECT q.id::text FROM slots s JOIN requests q ON q.attempt_id = s.attempt_id
-        WHERE s.state = 'running' AND s.worker_id = %s AND q.outcome IS NULL""",
+        WHERE s.state = 'running' AND s.worker_id = %s AND q.outcome IS NULL
+        UNION  -- If this look comes late, a reconciler has closed them already.
+        SELECT q.id::text FROM attempts a JOIN requests q ON q.attempt_id = a.id
+        WHERE a.worker_id = %s AND a.outcome = 'worker_lost' AND a.ended_at > to_timestamp(%s)
+            AND coalesce(q.outcome, 'worker_lost') = 'worker_lost'""",
         fault.worker_id,
+        fault.worker_id,
+        fault.began,
     )
     fault.in_flight = frozenset(row.id for row in rows)
 
@@ -145,9 +151,10 @@ def play(cluster, schedule, *, runs, slots_each, concurrency):
 
     def paced_s():
         """The provider slows down so that work is left for the last fault, on a machine of any speed."""
-        left_s = max(0, ends_at - time.monotonic()) + 8
+        late_s = time.monotonic() - ends_at  # Faults run late while they wait for a victim to start.
+        left_s, longest_s = abs(late_s) + 8, 1 + max(0, late_s) / 10
         slots = max(1, cluster.slots - cluster.sim.requests)
-        return min(1, concurrency * left_s / slots) * cluster.rng.uniform(0.2, 1.8)
+        return min(longest_s, concurrency * left_s / slots) * cluster.rng.uniform(0.2, 1.8)
 
     cluster.delay_s = paced_s
     for _ in range(runs):

@@ -86,6 +86,7 @@ def play(cluster, *, lasts_s):
             note_in_flight(cluster, fault)
             time.sleep(lasts_s)
             _ip(f"-n {hub} link set cable1 up")
+        cluster.delay_s = lambda: 5 * DELAY_S  # So that work is left, however long it takes to reconnect.
         since = f"{answers} AND started_at > to_timestamp({fault.ended})"
         wait_until(lambda: cluster.project.count(since) or time.sleep(0.2), 40)
         cluster.delay_s = lambda: 0

@@ -2,11 +2,12 @@
 
 import signal
 import threading
+from collections import deque
 from itertools import pairwise
 
-from benchmarks.provider_limits import busiest, concurrency_limited, rate_limited, tokens
+from benchmarks.provider_limits import concurrency_limited, rate_limited, tokens
 from evalfleet.simulator import Reply
-from tests.fleet.support import after, attach, log_of, models, peak, reports, start_workers
+from tests.fleet.support import after, attach, busiest, log_of, models, peak, reports, start_workers
 from tests.support.project import number_in, question, solve
 from tests.support.waiting import wait_until
 
@@ -34,16 +35,15 @@ def test_four_workers_keep_to_rpm_and_tpm_and_waiting_is_not_latency(project):
     for command in (attach(project), attach(project, "big.yaml")):
         assert {run["gaps"] for run in reports(command).values()} == {0}
 
-    paced = log_of(project, "paced")
-    assert len(paced) == 60
-    assert busiest(paced, 10) <= 55
-    assert busiest(paced, 1) <= 10
+    assert len(log_of(project, "paced")) == 60
+    assert busiest(project, "paced", 10) <= 55
+    assert busiest(project, "paced", 1) <= 10
     assert 10 <= order[:30].count("a") <= 20
     # Slots waited for up to 12 s.
     assert project.sql("SELECT max(latency_ms) FROM requests")[0][0] < 6000
     for model, per_s in (("big", 20_000), ("small", 200)):
         for span_s in (1, 2):
-            assert busiest(log_of(project, model), span_s, tokens) <= per_s * (span_s + 1)
+            assert busiest(project, model, span_s, tokens) <= per_s * (span_s + 1)
 
 
 def test_throttling_is_backed_off_from_uses_no_allowance_and_holds_up_no_other_route(project):
@@ -63,7 +63,7 @@ def test_throttling_is_backed_off_from_uses_no_allowance_and_holds_up_no_other_r
 
     wait_until(lambda: len(log_of(project, "shut")) >= 3 and len(log_of(project, "places", 200)) >= 100)
     mended.set()
-    wait_until(lambda: project.count("results") == 1000, 60)
+    wait_until(lambda: project.count("results") == 1000 and len(log_of(project, "stuck")) >= 32, 60)
     assert len(log_of(project, "stuck")) == 32
     stuck.set()
 
@@ -83,14 +83,26 @@ def test_endless_throttling_and_an_endless_outage_pause_and_then_resume(project)
     start_workers(project, 1)
     faults = {"told": Reply.throttled(0.2), "untold": Reply.throttled(None), "down": Reply.error(503)}
     project.sim.respond = lambda seen: faults[seen.model]
-    retry = {"max_attempts": 2, "backoff_s": 0.5, "give_up_after_s": 1.5}
+    retry = {"max_attempts": 2, "backoff_s": 60, "give_up_after_s": 1.5}
     project.write(200, models=models(project, **{name: {"concurrency": 8} for name in faults}), retry=retry)
 
-    for model, run in reports(attach(project), 3).items():
+    command = attach(project)
+
+    # A retry that came due before the outage was known would rightly be its slot's last.
+    wait_until(
+        lambda: (
+            project.count("workers WHERE notes LIKE '%being probed%'")
+            or project.count("runs WHERE label = 'down' AND status = 'paused'")
+        )
+    )
+    end_backoff = "UPDATE slots SET due_at = now() WHERE state = 'waiting'"
+    project.sql(end_backoff)
+    for model, run in reports(command, 3).items():
         assert (run["state"], run["dead_letters"]) == ("paused", {})
         assert run["pause_reason"].startswith("outage: " if model == "down" else "throttled: ")
         assert len(log_of(project, model)) <= 45
 
+    project.sql(end_backoff)
     project.sim.respond = solve
     assert {run["results"] for run in reports(attach(project)).values()} == {200}
 
@@ -178,18 +190,38 @@ def test_a_budget_covers_all_the_files_runs_estimates_unknown_usage_and_can_be_r
 
 def test_workers_join_and_drain_within_one_concurrency_and_nothing_is_paid_again(project):
     [first] = start_workers(project, 1)
-    project.sim.respond = after(0.2)
+    held = deque()
+
+    def respond(seen):
+        if seen.count == 1:
+            return solve(seen)
+        held.append(release := threading.Event())
+        return Reply(solve(seen), hold=release)
+
+    def shared_evenly_after_an_answer():
+        held.popleft().set()
+        wait_until(lambda: len(held) >= 12)
+        return project.count(holding) == 3
+
+    project.sim.respond = respond
     project.write(600, model={"concurrency": 12})
     command = attach(project)
     wait_until(lambda: project.sim.requests > 12)
 
     start_workers(project, 2)
     holding = "(SELECT FROM slots WHERE state = 'running' GROUP BY worker_id HAVING count(*) = 4) AS even"
-    wait_until(lambda: project.count(holding) == 3)
+    wait_until(lambda: project.count("workers WHERE run_ids <> '{}'") == 3)
+    wait_until(shared_evenly_after_an_answer)
     first.signal(signal.SIGTERM)
+    wait_until(lambda: project.count("workers WHERE draining"))
+    for _ in range(12):
+        held.popleft().set()
     first.wait()
     assert project.sim.requests < 600
+    wait_until(lambda: len(held) >= 12)
     project.sim.respond = after(0.005)
+    for release in held:
+        release.set()
 
     assert command.wait().report["attempts"]["total"] <= 600 + 12
     assert project.calls() == dict.fromkeys(range(1, 601), 1)

@@ -1,5 +1,6 @@
 import asyncio
 import sys
+import threading
 import time
 from random import Random
 
@@ -48,13 +49,13 @@ def test_a_huge_reply_is_left_to_slow(type_name):
 
 
 def test_runaway_patterns_fail_alone_and_leave_the_loop_running():
-    runaway = grader("regex", pattern=RUNAWAY, timeout_s=0.3)
+    runaway, patient = (grader("regex", pattern=RUNAWAY, timeout_s=limit_s) for limit_s in (0.3, 60))
     answer = Answer("a" * 80 + "b")
     assert runaway.quick(case("a"), answer) is None
 
     async def main():
         jobs = asyncio.gather(
-            *(runaway.slow(case("a"), answer) for _ in range(8)), runaway.slow(case("a"), Answer("a"))
+            *(runaway.slow(case("a"), answer) for _ in range(8)), patient.slow(case("a"), Answer("a"))
         )
         turns = 0
         while not jobs.done():
@@ -68,16 +69,43 @@ def test_runaway_patterns_fail_alone_and_leave_the_loop_running():
     assert turns > 100
 
 
-@pytest.mark.parametrize(
-    ("misbehave", "detail"), [(lambda: time.sleep(0.5), "timeout_s"), (lambda: 1 / 0, "ZeroDivisionError")]
-)
-def test_a_grader_that_sleeps_or_raises_is_a_failure(misbehave, detail):
-    class Faulty(Grader):
-        def grade(self, case, answer, limit_s):
-            return misbehave()
+class Calling(Grader):
+    def __init__(self, function, timeout_s):
+        super().__init__(Grader.Options(timeout_s=timeout_s))
+        self._function = function
 
-    failure = asyncio.run(Faulty(Grader.Options(timeout_s=0.1)).slow(case("5"), Answer("5")))
-    assert detail in failure.detail
+    def grade(self, case, answer, limit_s):
+        return self._function()
+
+    def ask(self):
+        return self.slow(case("5"), Answer("5"))
+
+
+@pytest.fixture
+def release():
+    yield (event := threading.Event())
+    event.set()
+
+
+def test_a_grader_that_sleeps_or_raises_is_a_failure(release):
+    assert "timeout_s" in asyncio.run(Calling(release.wait, 0.1).ask()).detail
+    assert "ZeroDivisionError" in asyncio.run(Calling(lambda: 1 / 0, 60).ask()).detail
+
+
+def test_the_wait_for_a_thread_is_not_timed(release):
+    async def main():
+        await asyncio.gather(
+            *(Calling(release.wait, 0.01).ask() for _ in range(4))
+        )  # They keep every thread.
+        sound = asyncio.create_task(Calling(lambda: "graded", 60).ask())
+        await asyncio.sleep(0.01)
+        asyncio.get_running_loop().time = lambda: time.monotonic() + 3600
+        await asyncio.sleep(0.01)
+        assert not sound.done()
+        release.set()
+        return await sound
+
+    assert asyncio.run(main()) == "graded"
 
 
 def test_another_package_adds_a_type(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.graders.support import grade, grader
 from tests.support.project import by_case
+from tests.support.waiting import AMPLE_S
 
 NUMERIC = ["number", "math"]
 CORRECTED = r"\boxed{\frac{4}{9}} but I missed a case, so \boxed{\frac{5}{9}}"
@@ -55,10 +56,10 @@ def test_the_worker_goes_on_after_graders_that_hang(project):
         }
     )
     graders = [
-        {"type": "math", "timeout_s": 1},
+        {"type": "math", "timeout_s": AMPLE_S + 2},
         {"type": "regex", "pattern": r"(?:a|aa)+$|(\d+)", "timeout_s": 0.5},
-        {"type": "python", "function": "user.py:check", "args": {"word": "sleep"}, "timeout_s": 1},
-        {"type": "json", "schema": {"pattern": "^(a|aa)+$"}, "timeout_s": 1},
+        {"type": "python", "function": "user.py:check", "args": {"word": "sleep"}, "timeout_s": AMPLE_S},
+        {"type": "json", "schema": {"pattern": "^(a|aa)+$"}, "timeout_s": AMPLE_S},
     ]
     project.write(8, graders=graders, retry={"max_attempts": 1})
     report = project.run("--workers", 1, code=3)

@@ -13,7 +13,7 @@ from evalfleet_ledger.outcomes import Answer, Grade, GraderFailure
 from evalfleet_workers import sources
 from evalfleet_workers.graders.pool import PROCESSES_MAX
 from tests.graders.support import case, grader
-from tests.support.waiting import wait_until
+from tests.support.waiting import AMPLE_S, wait_until
 
 # Each reply is the expression that the function returns.
 USER = """
@@ -103,10 +103,12 @@ def test_processes_stay_warm_and_end_with_the_loop(tmp_path):
 
 
 def test_hangs_are_killed_and_neither_queueing_nor_importing_counts(tmp_path):
-    built = prepared(tmp_path, source=f"{USER}\ntime.sleep(0.6)", timeout_s=0.5)
+    # Slow in the process that replaces the stuck ones.
+    slow_import = f"time.sleep({AMPLE_S + 0.1} * os.path.exists({str(tmp_path / 'pids')!r}))"
+    built = prepared(tmp_path, source=f"{USER}\n{slow_import}", timeout_s=AMPLE_S)
     hangs = [f"stick({str(tmp_path / 'pids')!r})", *["time.sleep(600)"] * (PROCESSES_MAX - 1)]
     *failures, sound = grade_all(built, [*hangs, "1"])
-    assert failures == [GraderFailure("Grading did not end within timeout_s (0.5 s).")] * len(hangs)
+    assert failures == [GraderFailure(f"Grading did not end within timeout_s ({AMPLE_S} s).")] * len(hangs)
     assert sound.score == 1
     wait_until(lambda: all(map(gone, stuck_processes(tmp_path / "pids"))))
 
@@ -118,7 +120,7 @@ def test_quick_calls_go_in_batches_where_each_fails_alone_and_none_is_made_twice
         f"print({n}, file=open({str(log)!r}, 'a'), flush=True) or {faults.get(n, f'Grade(1, {n})')}"
         for n in range(300)
     ]
-    got = dict(enumerate(grade_all(prepared(tmp_path, timeout_s=1), replies)))
+    got = dict(enumerate(grade_all(prepared(tmp_path, timeout_s=AMPLE_S), replies)))
     assert "timeout_s" in got.pop(150).detail and "exited with code 3" in got.pop(170).detail
     assert all(grade.extracted == str(n) for n, grade in got.items())
     assert sorted(map(int, log.read_text().split())) == list(range(300))
@@ -143,7 +145,7 @@ def test_async_calls_overlap(tmp_path):
 @pytest.mark.parametrize("fault", ["asyncio.sleep(600)", "time.sleep(600)", "os._exit(1)"])
 def test_a_faulty_async_call_fails_alone(tmp_path, fault):
     sound = "asyncio.sleep(0.01, True)"
-    first, failure, last = grade_all(prepared(tmp_path, "wait", timeout_s=0.4), [sound, fault, sound])
+    first, failure, last = grade_all(prepared(tmp_path, "wait", timeout_s=AMPLE_S), [sound, fault, sound])
     assert (first.score, type(failure), last.score) == (1, GraderFailure, 1)
 
 

@@ -31,13 +31,18 @@ with open_servers() as servers:
     sys.stdin.read()
 """
 
+NEVER_FINISH_CREATING = """
+import sys, time
+sys.addaudithook(lambda event, args: event == "os.rename" and "postgres.new" in str(args[0]) and time.sleep(600))
+"""
+
 
 class Command:
     """Another process that holds the servers open until `finish`."""
 
-    def __init__(self, *arguments, prefix=()):
+    def __init__(self, *arguments, prefix=(), setup=""):
         self.process = subprocess.Popen(
-            [*prefix, sys.executable, "-c", COMMAND, *map(str, arguments)],
+            [*prefix, sys.executable, "-c", setup + COMMAND, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
@@ -150,7 +155,7 @@ def test_orphans_of_a_killed_command_are_reused_then_stopped(home):
 
 
 def test_command_killed_while_creating_the_ledger(home):
-    command = Command()
+    command = Command(setup=NEVER_FINISH_CREATING)
     wait_until((home / "servers/postgres.new/PG_VERSION").exists)
     command.process.kill()
     command.finish()

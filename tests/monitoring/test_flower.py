@@ -49,7 +49,8 @@ def test_failures_show_in_flower_and_json_logs_and_events_end_with_flower(projec
     page = flower.ask(f"/task/{failed['uuid']}").text
     assert "boom" in page
     assert "<script>boom" not in page
-    assert flower.ask(f"/worker/{failed['worker']}").status == 200
+    # Flower gives a worker one second to describe itself, and has no page for it until it has.
+    wait_until(lambda: flower.ask(f"/worker/{failed['worker']}").status == 200)
     assert flower.ask(f"/api/worker/shutdown/{failed['worker']}", "POST").status == 403
     assert "Access-Control-Allow-Origin" not in flower.ask("/api/tasks").headers
 

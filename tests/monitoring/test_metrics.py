@@ -1,6 +1,7 @@
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from evalfleet.monitoring import metrics, scans
 from evalfleet.monitoring.metrics import Scraper
 from evalfleet.monitoring.scans import KEEP_S, Scan
 from evalfleet_broker.connection import Broker
@@ -31,7 +32,10 @@ def scrape(scraper):
     }
 
 
-def test_metrics_agree_with_the_ledger_and_the_queues(fleet):
+def test_metrics_agree_with_the_ledger_and_the_queues(fleet, monkeypatch):
+    # A slow scan would otherwise run on into the writes below, and its figures be kept.
+    monkeypatch.setattr(metrics, "SCAN_WAIT_S", 60)
+    monkeypatch.setattr(scans, "REST_FACTOR", 0)
     ledger, broker = fleet
     bench, scraper = Bench(ledger, 10), Scraper(ledger, broker)
     untouched = wait_until(lambda: "slots untried" in (found := scrape(scraper)) and found)

@@ -7,6 +7,7 @@ from evalfleet.simulator import Simulator, script
 from evalfleet_ledger.plan import Route
 from evalfleet_workers.providers import Call, Tool, adapter_for
 from evalfleet_workers.providers.transport import Transport
+from tests.support.waiting import wait_until
 
 APIS = ["openai-chat", "openai-responses", "anthropic", "gemini"]
 SCHEMA = {"type": "object", "properties": {"q": {"type": "string"}}}
@@ -52,6 +53,21 @@ def exchanges(*replies, prompt="Q", key=None, **options):
 
 def exchange(reply, **options):
     return exchanges(reply, **options)[0]
+
+
+def overdue(reply, timeout_s, **options):
+    """A call that runs out of time. Its connection is open already, so it is sent however short that time is."""
+
+    async def main(url):
+        async with Transport() as transport:
+            await send(transport, route_to(url, **options))
+            return await send(transport, route_to(url, timeout_s=timeout_s, **options))
+
+    with Simulator(script("A", reply)) as sim:
+        got = uvloop.run(main(sim.base_url))
+        wait_until(lambda: sim.requests >= 2)
+    assert len(sim.log) == 2
+    return got
 
 
 def received(prompt="Q", *, tools=(), key=None, path="/v1", **options):

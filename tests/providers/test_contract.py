@@ -9,7 +9,17 @@ from evalfleet_ledger.outcomes import Answer, Finish, Reason, ToolCall, Usage
 from evalfleet_ledger.plan import Price
 from evalfleet_workers.prices import cost_usd
 from evalfleet_workers.providers import Call, adapter_for
-from tests.providers.calls import APIS, PICTURES, TOOLS, after_tools, exchange, exchanges, received, route_to
+from tests.providers.calls import (
+    APIS,
+    PICTURES,
+    TOOLS,
+    after_tools,
+    exchange,
+    exchanges,
+    overdue,
+    received,
+    route_to,
+)
 
 KEY = "sk-test-Ab3dEf9GhIjKlMn0pQrStUv7wXyZ"
 ASK = [{"role": "user", "content": "Q"}]
@@ -137,7 +147,7 @@ def test_a_failure_is_billed_if_it_says_so(way):
 def test_a_reply_that_stops_short_has_unknown_usage(way):
     cut = exchange(Reply.cut(usage=Usage(50, 20)), **way)
     assert (cut.outcome.reason, cut.usage) == ("bad_reply" if way["stream"] else "connection", None)
-    endless = exchange(Reply.drip(0.01), timeout_s=0.05, **way)
+    endless = overdue(Reply.drip(0.01), timeout_s=0.05, **way)
     assert (endless.outcome.reason, endless.usage) == (Reason.TIMEOUT, None)
 
 

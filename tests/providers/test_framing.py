@@ -14,6 +14,7 @@ from evalfleet_workers.providers import posting
 from evalfleet_workers.providers.link import Link
 from evalfleet_workers.providers.transport import Transport
 from tests.providers.calls import route_to, send
+from tests.support.waiting import AMPLE_S
 
 BODY = b'{"choices":[{"message":{"content":"A"},"finish_reason":"stop"}]}'
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -112,11 +113,11 @@ def test_a_broken_reply_fails_alone(writes, reason):
     assert (broken.outcome.reason, after.outcome, used) == (reason, Answer("A"), [1, 2])
 
 
-@pytest.mark.parametrize("first_s", [0.3, 600])
-def test_each_request_on_a_connection_has_its_own_deadline(first_s):
-    (_, hung), used = serve([sized()], [], timeouts_s=[first_s, 0.6])
+@pytest.mark.parametrize(("first_s", "second_s"), [(AMPLE_S, AMPLE_S + 0.3), (600, 0.6)])
+def test_each_request_on_a_connection_has_its_own_deadline(first_s, second_s):
+    (_, hung), used = serve([sized()], [], timeouts_s=[first_s, second_s])
     assert (hung.outcome.reason, used) == (Reason.TIMEOUT, [1, 1])
-    assert hung.latency_ms >= 590
+    assert hung.latency_ms >= 1000 * second_s - 10
 
 
 def test_an_idle_connection_is_closed(monkeypatch):

@@ -12,7 +12,7 @@ from evalfleet.simulator import Reply, Simulator, script
 from evalfleet_ledger.outcomes import Answer, Reason
 from evalfleet_workers.providers.network import proxy_for
 from evalfleet_workers.providers.transport import REPLY_MAX_BYTES, Transport
-from tests.providers.calls import call, exchange, exchanges, route_to, send
+from tests.providers.calls import call, exchange, exchanges, overdue, route_to, send
 
 KEY = "sk-test-Ab3/dEf9+GhIjKlMn0pQrStUv7wXyZ"
 
@@ -47,7 +47,7 @@ def test_a_redirect_is_not_followed(status):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("reply", [Reply.hang(), Reply.drip(0.01)])
 def test_the_deadline_is_total(reply, stream):
-    got = exchange(reply, timeout_s=0.3, stream=stream)
+    got = overdue(reply, timeout_s=0.3, stream=stream)
     assert (got.outcome.reason, got.usage) == (Reason.TIMEOUT, None)
     assert got.latency_ms >= 290
 
