@@ -38,23 +38,6 @@ def after(delay_s):
     return lambda seen: Reply(solve(seen), delay_s=delay_s)
 
 
-def busiest(project, model, span_s, weight=lambda _: 1):
-    """The most that were sent within any `span_s`.
-
-    A provider that is held up sees evenly sent requests arrive together. So each counts as sent at some time
-    between its arrival and its reply less the latency that the worker saw: usually a few milliseconds.
-    """
-    latency_ms = dict(project.sql("SELECT id::text, latency_ms FROM requests"))
-    sent = [
-        (min(each.start, each.end - latency_ms[each.request_id] / 1000), each)
-        for each in log_of(project, model)
-    ]
-    return max(
-        sum(weight(each) for earliest, each in sent if since <= earliest and each.start < since + span_s)
-        for since, _ in sent
-    )
-
-
 def peak(log):
     """The most in flight at once."""
     changes = sorted([(each.start, 1) for each in log] + [(each.end, -1) for each in log if each.end])

@@ -5,9 +5,9 @@ import threading
 from collections import deque
 from itertools import pairwise
 
-from benchmarks.provider_limits import concurrency_limited, rate_limited, tokens
+from benchmarks.provider_limits import busiest, concurrency_limited, rate_limited, tokens
 from evalfleet.simulator import Reply
-from tests.fleet.support import after, attach, busiest, log_of, models, peak, reports, start_workers
+from tests.fleet.support import after, attach, log_of, models, peak, reports, start_workers
 from tests.support.project import number_in, question, solve
 from tests.support.waiting import wait_until
 
@@ -35,15 +35,16 @@ def test_four_workers_keep_to_rpm_and_tpm_and_waiting_is_not_latency(project):
     for command in (attach(project), attach(project, "big.yaml")):
         assert {run["gaps"] for run in reports(command).values()} == {0}
 
-    assert len(log_of(project, "paced")) == 60
-    assert busiest(project, "paced", 10) <= 55
-    assert busiest(project, "paced", 1) <= 10
+    paced = log_of(project, "paced")
+    assert len(paced) == 60
+    assert busiest(paced, 10) <= 55
+    assert busiest(paced, 1) <= 10
     assert 10 <= order[:30].count("a") <= 20
     # Slots waited for up to 12 s.
     assert project.sql("SELECT max(latency_ms) FROM requests")[0][0] < 6000
     for model, per_s in (("big", 20_000), ("small", 200)):
         for span_s in (1, 2):
-            assert busiest(project, model, span_s, tokens) <= per_s * (span_s + 1)
+            assert busiest(log_of(project, model), span_s, tokens) <= per_s * (span_s + 1)
 
 
 def test_throttling_is_backed_off_from_uses_no_allowance_and_holds_up_no_other_route(project):
