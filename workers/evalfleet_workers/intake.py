@@ -44,7 +44,6 @@ class Intake:
         self._running: Counter[Gate] = Counter()  # Tasks, and room reserved for more.
         self._readers: dict[Gate, dict[int, tuple[str, str]]] = {}  # By run: its retry and untried queues.
         self._backlogs: dict[Gate, Counter[int]] = {}  # Tasks, by run.
-        self._busy_gates = 1
         self._agent_gates: set[Gate] = set()
 
     def serve(self, jobs: Iterable[Job]) -> None:
@@ -65,7 +64,6 @@ class Intake:
         in_use: dict[str, list[Route]] = {}
         for route in self.routes_in_use:
             in_use.setdefault(route.key, []).append(route)
-        self._busy_gates = max(1, len(self._readers))
         for key, gate in list(self._gates.items()):
             # Workers must agree, whichever runs each fills, or the looser one takes every permit.
             if routes := in_use.get(key) or shared.get(key):
@@ -107,7 +105,7 @@ class Intake:
         mine, free = self._running[gate], self._capacity - self._running.total()
         readers, backlog_max = self._readers.get(gate, {}), BACKLOG_PER_PERMIT * gate.limits.concurrency
         # An even share, so that a slow route cannot fill the worker and hold up the others.
-        share = min(-(-self._capacity // self._busy_gates), backlog_max * max(1, len(readers)))
+        share = min(-(-self._capacity // max(1, len(self._readers))), backlog_max * max(1, len(readers)))
         if gate in self._agent_gates:
             share = min(share, AGENTS_MAX)
         if len(readers) > 1:  # Nor can a run whose judge is down fill the route's share.
